@@ -5,6 +5,7 @@ import random
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import urlencode
 
 import orjson
 import zstandard
@@ -20,6 +21,12 @@ from tests.support.standin import StandInHead
 from tests.support.storage_fixtures import running_minio
 
 NEEDLE = b"RuntimeError: the needle\n"
+SEARCHES = {
+    "text": {"q": "the needle"},
+    "text in any case": {"q": "The Needle", "ignore_case": 1},
+    "a regex": {"q": r"\w+Error:.*needle", "regex": 1},
+    "a regex with no fixed text": {"q": r"\w+(Error|Exception)\W", "regex": 1},
+}
 
 
 def write_log(path):
@@ -87,13 +94,13 @@ async def main(folder, bucket):
         await app.sealed()
         search = f"/v1{url}logs/search?q=the+needle"
         idle = await p99_during(app, asyncio.sleep(3), probe.session)
-        for kind, query in [("text", search), ("regex", f"/v1{url}logs/search?regex=1&q=%5Cw%2BError:.*needle")]:
+        for kind, query in SEARCHES.items():
             began = time.perf_counter()
-            *matches, _ = (await app.read(query)).splitlines()
+            *matches, _ = (await app.read(f"/v1{url}logs/search?{urlencode(query)}")).splitlines()
             took = time.perf_counter() - began
             assert len(matches) == 1
             assert NEEDLE.strip() in orjson.dumps(orjson.loads(matches[0]))
-            report(f"{kind} search against decompression", took / decompression, 3, note=f"{took:.1f} s")
+            report(f"a search for {kind} against decompression", took / decompression, 3, note=f"{took:.1f} s")
         report_p99("while searching", await p99_during(app, app.read(search), probe.session), idle)
     finally:
         await app.close()

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import random
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
 from app.model.errors import AfterglowError
@@ -139,6 +141,24 @@ async def map_limited(work: Callable[[T], Awaitable[R]], items: Iterable[T], lim
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
     return [results[index] for index in range(len(results))]
+
+
+async def map_ahead(
+    work: Callable[[T], Coroutine[Any, Any, R]], items: Iterable[T], ahead: int
+) -> AsyncGenerator[R, None]:
+    """The results in order, with the next `ahead` under way while one is used. Close it to stop them."""
+    rest = iter(items)
+    tasks: deque[asyncio.Task[R]] = deque()
+    try:
+        while True:
+            tasks.extend(asyncio.create_task(work(item)) for item in itertools.islice(rest, ahead + 1 - len(tasks)))
+            if not tasks:
+                return
+            yield await tasks.popleft()
+    finally:
+        for task in tasks:
+            task.cancel()
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
 
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:

@@ -65,7 +65,7 @@ class Frame:
 _header = msgspec.json.Decoder(Header)
 
 
-def compress(data: bytes, level: int = 3) -> bytes:
+def compress(data: bytes | memoryview, level: int = 3) -> bytes:
     if level == 1:  # what ingest uses; a table that fits the CPU's cache is a fifth faster, for 8% more bytes
         return zstandard.ZstdCompressor(compression_params=_FASTEST).compress(data)
     return zstandard.ZstdCompressor(level).compress(data)
@@ -81,7 +81,7 @@ def decompress(body: bytes | memoryview) -> bytes:
 
 
 def frame(
-    kind: Kind, data: bytes, lines: int = 0, *, name: str = "", log: LogPiece | None = None, level: int = 3
+    kind: Kind, data: bytes | memoryview, lines: int = 0, *, name: str = "", log: LogPiece | None = None, level: int = 3
 ) -> bytes:
     body = compress(data, level)
     header = msgspec.json.encode(Header(kind, len(body), len(data), zlib.crc32(body), lines, name, log))

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
+from app.aio.tasks import map_ahead
 from app.archive import frames, layout
 from app.archive.log_index import Extent
 from app.model.errors import Corrupt
@@ -25,12 +26,17 @@ class LogReader:
     ) -> AsyncIterator[bytes]:
         """Bytes `start` to `end` of one log. `keep` adds what is fetched to the local cache."""
         wanted = [item for item in extents if item.end > start and (end is None or item.offset < end)]
-        for run in _runs([item for item in wanted if item.raw]):
-            for extent, data in zip(run, await self._load(run, keep), strict=True):
-                piece = data[max(start - extent.offset, 0) : None if end is None else end - extent.offset]
-                start = max(start, extent.end)
-                if piece:
-                    yield piece
+
+        async def load(run: Sequence[Extent]) -> Iterator[tuple[Extent, bytes]]:
+            return zip(run, await self._load(run, keep), strict=True)
+
+        async with contextlib.aclosing(map_ahead(load, _runs([item for item in wanted if item.raw]), 2)) as runs:
+            async for run in runs:
+                for extent, data in run:
+                    piece = data[max(start - extent.offset, 0) : None if end is None else end - extent.offset]
+                    start = max(start, extent.end)
+                    if piece:
+                        yield piece
 
     async def tail_start(self, extents: Sequence[Extent], lines: int, start: int, end: int | None) -> int:
         """Where the last `lines` lines of a range begin."""

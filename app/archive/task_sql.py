@@ -3,11 +3,12 @@
 Every column folds with `max` or `min`, so the order of events and their repeats do not matter.
 """
 
-from collections.abc import Iterable
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from app.ray_api.batches import MAX_EVENT
-from app.ray_api.task_events import TASK_STATES
+from app.ray_api.task_events import TASK_STATES, Aspect
 
 MAX_SPANS = 1000  # per attempt
 _MANY_SPANS = f"strlen(spans) > {100 * MAX_SPANS}"
@@ -34,6 +35,10 @@ _PAYLOADS = {
             endTime BIGINT, polledStartMs DOUBLE, polledEndMs DOUBLE, eventName VARCHAR, extraData VARCHAR)[]))""",
 }
 
+_NAMES = dict(zip(_PAYLOADS, "dalp", strict=True))  # in the SQL below
+_READ_FOR = {Aspect.DEFINITION: "da", Aspect.LIFECYCLE: "l", Aspect.PROFILE: "p"}
+_NO_IDS = ", ".join(f"'{b64encode(bytes([255] * size)).decode()}'" for size in (0, 16, 18, 28))
+
 
 def literal(value: str | Path) -> str:
     return "'" + str(value).replace("'", "''") + "'"
@@ -51,7 +56,7 @@ def _hex(column: str) -> str:
 
 def _id(column: str) -> str:
     """Ray writes "no id" as nothing, or as all ff bytes."""
-    return f"CASE WHEN rtrim({column}, '/') NOT IN ('', 'w==', '8=') THEN {_hex(column)} END"
+    return f"CASE WHEN {column} NOT IN ({_NO_IDS}) THEN {_hex(column)} END"
 
 
 def _either(field: str) -> str:
@@ -65,7 +70,7 @@ def _function(field: str) -> str:
 
 
 # Column: its value in one event, and how values combine.
-_FIELDS = {
+_DEFINED = {
     "type": ("CASE WHEN a.taskId IS NOT NULL THEN 'ACTOR_TASK' ELSE d.taskType END", "max"),
     "name": ("CASE WHEN d.polledFunction IS NULL THEN coalesce(d.taskName, a.actorTaskName) END", "max"),
     "polled_name": ("CASE WHEN d.polledFunction IS NOT NULL THEN d.taskName END", "max"),
@@ -83,6 +88,8 @@ _FIELDS = {
     "runtime_env_config": ("d.polledRuntimeEnvConfig::VARCHAR", "max"),
     "call_site": (_either("callSite"), "max"),
     "detached": (_either("isDetachedActor"), "max"),
+}
+_LIVED = {
     "node_id": ("l.nodeId", "max"),
     "worker_id": ("l.workerId", "max"),
     "worker_pid": ("nullif(l.workerPid, 0)", "max"),
@@ -95,68 +102,108 @@ _FIELDS = {
     "stdout_end": ("l.taskLogInfo.stdoutEnd", "max"),
     "stderr_start": ("l.taskLogInfo.stderrStart", "max"),
     "stderr_end": ("l.taskLogInfo.stderrEnd", "max"),
+}
+_PROFILED = {
     "component_type": ("p.profileEvents.componentType", "max"),
     "component_id": ("p.profileEvents.componentId", "max"),
     "component_ip": ("p.profileEvents.nodeIpAddress", "max"),
 }
+_FIELDS = _DEFINED | _LIVED | _PROFILED
 _IDS = ("actor_id", "placement_group_id", "node_id", "worker_id", "component_id")
 
-# Spans are kept as the JSON that Ray answers with, without the array's brackets. The end comes first, so that
+# Spans are kept as the JSON that Ray answers with, an array for each event. The end comes first, so that
 # sorting them gives Ray's order. A driver's spans, one for each task it submits, stay in the raw events.
-_SPANS = """CASE WHEN p.profileEvents.componentType != 'driver' THEN (to_json(list_transform(
-    p.profileEvents.events, lambda s: {
+_SPANS = """CASE WHEN p.profileEvents.componentType != 'driver' AND len(p.profileEvents.events) > 0
+    THEN to_json(list_transform(p.profileEvents.events, lambda s: {
         end_time: coalesce(s.endTime / 1e6, s.polledEndMs, 0),
         start_time: coalesce(s.startTime / 1e6, s.polledStartMs, 0),
         event_name: coalesce(s.eventName, ''),
         extra_data: coalesce(CASE WHEN starts_with(s.extraData, '{') THEN try_cast(s.extraData AS JSON) END, '{}')
-    }))::VARCHAR)[2:-2] END"""
+    }))::VARCHAR END"""
 
 
 def _tidied(spans: str, when: str) -> str:
-    """In order, with no repeats, and no more than Ray itself keeps."""
-    each = f"try_cast('[' || {spans} || ']' AS JSON[])::VARCHAR[]"
-    return (
-        f"CASE WHEN {when} THEN array_to_string(list_sort(list_distinct({each}))[:{MAX_SPANS}], ',') ELSE {spans} END"
-    )
+    """Arrays with commas between them as one: in order, with no repeats, and no more than Ray itself keeps."""
+    each = f"flatten(try_cast('[' || {spans} || ']' AS JSON[][]))::VARCHAR[]"
+    kept = f"array_to_string(list_sort(list_distinct({each}))[:{MAX_SPANS}], ',')"
+    return f"CASE WHEN {when} THEN '[' || {kept} || ']' ELSE {spans} END"
 
 
-def fold(events: Path) -> str:
-    """A part: the events of one file folded by attempt. Unreadable events form a row with no `task_id`."""
-    columns = ", ".join(f"{name}: {literal(shape)}" for name, shape in _PAYLOADS.items())
+def _read(events: Path, names: Iterable[str]) -> str:
+    payloads = [payload for payload, name in _NAMES.items() if name in names]
+    columns = ", ".join(f"{payload}: {literal(_PAYLOADS[payload])}" for payload in payloads)
+    # Without `records`, DuckDB first reads 20,000 lines to guess what it has been told.
+    return f"""SELECT {", ".join(f"{payload} AS {_NAMES[payload]}" for payload in payloads)}
+        FROM read_json({literal(events)}, format = 'newline_delimited', compression = 'zstd', records = true,
+            columns = {{{columns}}}, ignore_errors = true, hive_partitioning = false,
+            maximum_object_size = {MAX_EVENT + 1024})"""
+
+
+def _sources(events: Path, sorted_out: Mapping[Aspect, Path]) -> str:
+    """Defines the events of each aspect. A mixed one that tells nothing counts as a lifecycle event."""
+    among_mixed = {
+        Aspect.DEFINITION: "d IS NOT NULL OR a IS NOT NULL",
+        Aspect.LIFECYCLE: "l IS NOT NULL OR (d IS NULL AND a IS NULL AND p IS NULL)",
+        Aspect.PROFILE: "p IS NOT NULL",
+    }
+    unmixed = len(sorted_out) == len(Aspect) and not events.stat().st_size
+    tables = [] if unmixed else [f"mixed AS MATERIALIZED ({_read(events, _NAMES.values())})"]
+    for aspect, names in _READ_FOR.items():
+        own = [_read(sorted_out[aspect], names)] if aspect in sorted_out else []
+        own += [] if unmixed else [f"SELECT {', '.join(names)} FROM mixed WHERE {among_mixed[aspect]}"]
+        tables.append(f"{aspect}_events AS ({' UNION ALL '.join(own)})")
+    return ", ".join(tables)
+
+
+def _values(fields: Mapping[str, tuple[str, str]]) -> str:
+    return ", ".join(f"{value} AS {name}" for name, (value, _) in fields.items())
+
+
+def _combined(fields: Mapping[str, tuple[str, str]]) -> str:
+    return ", ".join(f"{how}({name}) AS {name}" for name, (_, how) in fields.items())
+
+
+def fold(events: Path, sorted_out: Mapping[Aspect, Path] | None = None) -> str:
+    """A part: events folded by attempt. Unreadable ones form rows with no `task_id`.
+
+    `events` has them mixed, and `sorted_out` more of them by aspect, where fewer columns are read and grouped.
+    """
     times = ", ".join(
         f"max(CASE WHEN step.state = '{state}' THEN ms END) AS {column}" for state, column in STATE_COLUMNS.items()
     )
     return f"""
-    WITH events AS (
-        SELECT taskDefinitionEvent AS d, actorTaskDefinitionEvent AS a, taskLifecycleEvent AS l,
-            taskProfileEvents AS p
-        FROM read_json({literal(events)}, format = 'newline_delimited', compression = 'zstd',
-            columns = {{{columns}}}, ignore_errors = true, hive_partitioning = false,
-            maximum_object_size = {MAX_EVENT + 1024})
-    ), flat AS (
-        SELECT coalesce(l.taskId, p.taskId, d.taskId, a.taskId) AS task,
-            coalesce(l.taskAttempt, p.attemptNumber, d.taskAttempt, a.taskAttempt, 0) AS attempt_number,
-            {", ".join(f"{value} AS {name}" for name, (value, _) in _FIELDS.items())},
-            nullif({_SPANS}, '') AS spans,
-            unnest(l.stateTransitions) AS step, unnest([1]) AS events
-        FROM events
-    ), folded AS (
-        SELECT task, attempt_number, {", ".join(f"{how}({name}) AS {name}" for name, (_, how) in _FIELDS.items())},
-            {times}, string_agg(spans, ',') AS spans, count(spans) AS span_events, count(events) AS events
-        FROM (SELECT *, epoch_ns(try_cast(step.timestamp AS TIMESTAMP_NS)) // 1000000 AS ms FROM flat) GROUP BY ALL
+    WITH {_sources(events, sorted_out or {})}, defined AS (
+        SELECT task, attempt_number, {_combined(_DEFINED)}, count(*) AS definitions
+        FROM (SELECT {_either("taskId")} AS task, coalesce(d.taskAttempt, a.taskAttempt, 0) AS attempt_number,
+            {_values(_DEFINED)} FROM definition_events)
+        GROUP BY ALL
+    ), steps AS (
+        SELECT l.taskId AS task, coalesce(l.taskAttempt, 0) AS attempt_number, {_values(_LIVED)},
+            unnest(l.stateTransitions) AS step, unnest([1]) AS lifecycle
+        FROM lifecycle_events
+    ), lived AS (
+        SELECT task, attempt_number, {_combined(_LIVED)}, {times}, count(lifecycle) AS lifecycles
+        FROM (SELECT *, epoch_ns(try_cast(step.timestamp AS TIMESTAMP_NS)) // 1000000 AS ms FROM steps) GROUP BY ALL
+    ), profiled AS (
+        SELECT task, attempt_number, {_combined(_PROFILED)}, string_agg(spans, ',') AS spans,
+            count(spans) AS span_events, count(*) AS profiles
+        FROM (SELECT p.taskId AS task, coalesce(p.attemptNumber, 0) AS attempt_number, {_values(_PROFILED)},
+            {_SPANS} AS spans FROM profile_events)
+        GROUP BY ALL
     ), named AS (
-        SELECT CASE WHEN strlen(task) = 32 THEN {_hex("task")} END AS task_id, * EXCLUDE (task) REPLACE (
-            {", ".join(f"{_id(name)} AS {name}" for name in _IDS)},
-            {_hex("parent_task_id")} AS parent_task_id, {_tidied("spans", _MANY_SPANS)} AS spans)
-        FROM folded
+        SELECT CASE WHEN strlen(task) = 32 THEN {_hex("task")} END AS task_id,
+            * EXCLUDE (task, definitions, lifecycles, profiles) REPLACE (
+                {", ".join(f"{_id(name)} AS {name}" for name in _IDS)},
+                {_hex("parent_task_id")} AS parent_task_id, {_tidied("spans", _MANY_SPANS)} AS spans),
+            coalesce(definitions, 0) + coalesce(lifecycles, 0) + coalesce(profiles, 0) AS events
+        FROM profiled FULL JOIN lived USING (task, attempt_number) FULL JOIN defined USING (task, attempt_number)
     )
     SELECT task_id[41:] AS job_id, * FROM named ORDER BY job_id, task_id"""
 
 
 def merge(parts: str, where: str = "task_id IS NOT NULL") -> str:
     """One row per attempt from the rows of many parts."""
-    columns = [f"{how}({name}) AS {name}" for name, (_, how) in _FIELDS.items()]
-    columns += [f"max({column}) AS {column}" for column in STATE_COLUMNS.values()]
+    columns = [_combined(_FIELDS), *(f"max({column}) AS {column}" for column in STATE_COLUMNS.values())]
     return f"""SELECT job_id, task_id, attempt_number, {", ".join(columns)},
         string_agg(spans, ',') AS spans, sum(span_events) AS span_events
         FROM {parts} WHERE {where} GROUP BY job_id, task_id, attempt_number"""
@@ -204,5 +251,5 @@ def close(merged: str, end_ms: int | None, endings: str) -> str:
         {", ".join(step for step in steps if step not in ("pending_args_avail_ms", "running_ms"))},
         stdout_file, stdout_start, stdout_end, stderr_file, stderr_start, stderr_end,
         component_type, component_id, component_ip,
-        '[' || {_tidied("spans", "span_events > 1")} || ']' AS spans
+        {_tidied("spans", "span_events > 1")} AS spans
     FROM closed"""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.aio.tasks import map_limited, uninterrupted
-from app.archive import frames, layout, log_index, task_sql
+from app.archive import event_frames, frames, layout, log_index, task_sql
 from app.archive.engine import Connection, Engine
 from app.archive.frames import Frame, Kind
 from app.model.errors import Corrupt
@@ -21,6 +21,8 @@ from app.storage import ObjectInfo, Storage
 
 PART_SIZE = 60 << 20  # bytes of JSON
 _PART_FILES = 500
+_PART_FILE = "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048"
+LAYOUT = 2  # of the files in a working copy; one of another layout is rebuilt
 GAP = "gap"
 
 
@@ -168,7 +170,7 @@ class Workspace:
             if tasks := [frame for frame in found if frame.header.kind == Kind.TASKS]:
                 size = sum(frame.header.raw for frame in tasks)
                 path, temporary = self.folder / "pending" / f"{name}.{size}", self.scratch_file("")
-                temporary.write_bytes(b"".join(frame.body for frame in tasks))
+                temporary.write_bytes(b"".join(memoryview(data)[frame.start : frame.end] for frame in tasks))
                 temporary.replace(path)
                 pending[path] = size
         else:
@@ -186,21 +188,17 @@ class Workspace:
         return pending
 
     async def _fold(self, files: Sequence[Path], target: Path) -> None:
-        events, temporary = self.scratch_file(".jsonl.zst"), self.scratch_file(".parquet")
+        folder = self.scratch_file("")
+        temporary = folder / "part.parquet"
 
         def work(cursor: Connection) -> None:
             try:
-                with events.open("wb") as out:
-                    for path in files:
-                        with path.open("rb") as source:
-                            shutil.copyfileobj(source, out, 1 << 20)
-                cursor.execute(
-                    f"COPY ({task_sql.fold(events)}) TO {task_sql.literal(temporary)} "
-                    "(FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048)"
-                )
+                folder.mkdir()
+                part = task_sql.fold(*event_frames.sort_out(files, folder))
+                cursor.execute(f"COPY ({part}) TO {task_sql.literal(temporary)} ({_PART_FILE})")
                 temporary.replace(target)
             finally:
-                _remove([events, temporary])
+                shutil.rmtree(folder, ignore_errors=True)
 
         await self._engine.run(work)
 

@@ -11,7 +11,7 @@ import psutil
 
 from app.archive import layout
 from app.archive.engine import Engine
-from app.archive.workspace import Workspace
+from app.archive.workspace import LAYOUT, Workspace
 from app.model.errors import Unavailable
 from app.model.record import SessionKey
 from app.storage import Storage
@@ -27,7 +27,7 @@ class Workspaces:
 
     def start(self, unsealed: set[SessionKey]) -> None:
         """Copies are not synced to disk, so they are trusted only if the machine has not restarted."""
-        boot, mark = f"{psutil.boot_time():.0f}", self._folder / "boot"
+        boot, mark = f"{psutil.boot_time():.0f} {LAYOUT}", self._folder / "boot"
         if not mark.exists() or mark.read_text() != boot:
             shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True, exist_ok=True)

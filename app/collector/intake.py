@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import stringzilla
+
 from app import metrics
-from app.archive import frames
+from app.archive import event_frames, frames
 from app.archive.frames import Kind
 from app.archive.spool import HELD, Spool
 from app.model import observations as seen
@@ -43,14 +45,14 @@ class _Packed:
 
 
 def _pack(events: SessionEvents) -> _Packed:
-    kinds = ((Kind.TASKS, events.tasks, events.task_count), (Kind.EVENTS, events.others, events.other_count))
+    tasks = stringzilla.Str(events.tasks)
     arrival = Arrival(
         events.task_count,
-        failure=b'"rayErrorInfo"' in events.tasks or b'"deathCause"' in events.others,
+        failure=b'"rayErrorInfo"' in tasks or b'"deathCause"' in events.others,
         job_changed=b"JobLifecycleEvent" in events.others,
-        log_offsets=True if b'"taskLogInfo"' in events.tasks else False if b'"NORMAL_TASK"' in events.tasks else None,
+        log_offsets=True if b'"taskLogInfo"' in tasks else False if b'"NORMAL_TASK"' in tasks else None,
     )
-    data = b"".join(frames.frame(kind, lines, count, level=1) for kind, lines, count in kinds if count)
+    data = event_frames.pack(events, level=1)
     return _Packed(data, events.task_count + events.other_count, events.first_time(), arrival)
 
 

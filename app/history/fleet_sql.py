@@ -78,7 +78,7 @@ def _read(path: Path, columns: str) -> str:
     shape = ", ".join(f"{literal(name)}: {literal(kind or 'VARCHAR')}" for name, _, kind in types)
     return (
         f"read_json({literal(path)}, format = 'newline_delimited', columns = {{{shape}}}, ignore_errors = true, "
-        "hive_partitioning = false)"
+        "records = true, hive_partitioning = false)"
     )
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 import re2
+import stringzilla
 
+from app.history.required_text import required_text
 from app.model.errors import BadInput
 
 MAX_PATTERN = 1000
@@ -32,12 +34,15 @@ class Pattern:
                 raise BadInput(f"the regular expression is not valid RE2 syntax: {reason}") from None
             if regex and self._regex.programsize > _MAX_PROGRAM:
                 raise BadInput("the regular expression is too complex; use smaller repeat counts")
+            self._literal = b"" if ignore_case else required_text(text).encode(errors="replace")
 
     def find(self, data: bytes, start: int, end: int) -> tuple[int, int] | None:
+        at = stringzilla.find(data, self._literal, start, end) if self._literal else start
+        if at < 0:
+            return None
         if self._regex is None:
-            at = data.find(self._literal, start, end)
-            return (at, at + len(self._literal)) if at >= 0 else None
-        found = self._regex.search(data, start, end)
+            return at, at + len(self._literal)
+        found = self._regex.search(data, max(start, data.rfind(b"\n", start, at) + 1), end)
         return found.span() if found else None
 
 

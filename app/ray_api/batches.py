@@ -1,16 +1,19 @@
 """Splits a posted batch of events by session, reading as little of each event as it can."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 import orjson
+import stringzilla
 
 from app.model.errors import BadInput, TooLarge
 from app.model.names import is_name
 from app.ray_api.ids import camel_case_event, milliseconds
-from app.ray_api.secrets import mask_event_lines, mask_task_lines
-from app.ray_api.task_events import TASK_TYPES, from_execution_event
+from app.ray_api.secrets import mask_event_lines
+from app.ray_api.task_events import ASPECTS, Aspect, from_execution_event
 
 MAX_EVENT = 16 << 20
 MAX_EVENTS = 100_000  # in one batch; as many as an agent can hold
@@ -21,6 +24,7 @@ class _Envelope(msgspec.Struct, frozen=True, gc=False):
     eventType: str = ""
 
 
+_OPENING = b'{"eventId":'
 _TOKENS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{},]')
 _LONE_SURROGATE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.I)
 _slices = msgspec.json.Decoder(list[msgspec.Raw])
@@ -36,6 +40,7 @@ class SessionEvents:
     task_count: int
     others: bytes
     other_count: int
+    aspects: dict[Aspect, tuple[int, int]] = field(default_factory=dict)  # the bytes and lines of each run in `tasks`
 
     def first_time(self) -> float | None:
         try:
@@ -54,7 +59,7 @@ class Batch:
 def split_batch(body: bytes) -> Batch:
     """Raises `BadInput` only if `body` is not a JSON array. A bad event is set aside, alone."""
     plain = _plain_envelopes(body)
-    if plain and (usual := _tasks_of_one_session(body, plain)):
+    if plain and (usual := _as_ray_spells_it(body, plain)):
         return usual
     try:
         events = _slices.decode(body)
@@ -69,40 +74,57 @@ def split_batch(body: bytes) -> Batch:
         events = _split_without_recursion(body)
     if len(events) > MAX_EVENTS:
         raise TooLarge(f"it has more than {MAX_EVENTS:,} events")
-    groups: dict[str, tuple[list[bytes | msgspec.Raw], list[bytes | msgspec.Raw]]] = {}
-    batch = Batch()
     if plain is not None:
-        for envelope, event in zip(plain, events, strict=True):
-            group = groups.get(envelope.sessionName) or groups.setdefault(envelope.sessionName, ([], []))
-            group[envelope.eventType not in TASK_TYPES].append(event)
-    if plain is None or not all(map(is_name, groups)):
-        groups.clear()
-        for event in events:
-            try:
-                envelope, line = _normalised(bytes(event))
-            except BadInput as error:
-                batch.rejected.append((str(error), _excerpt(event)))
-            else:
-                groups.setdefault(envelope.sessionName, ([], []))[envelope.eventType not in TASK_TYPES].append(line)
-    for name, (tasks, others) in groups.items():
-        batch.sessions[name] = SessionEvents(_lines(tasks), len(tasks), _lines(others), len(others))
+        return _batch(zip(plain, events, strict=True), _lines)
+    readable, rejected = [], []
+    for event in events:
+        try:
+            readable.append(_normalised(bytes(event)))
+        except BadInput as error:
+            rejected.append((str(error), _excerpt(event)))
+    return Batch(_batch(readable, _lines).sessions, rejected)
+
+
+def _as_ray_spells_it(body: bytes, envelopes: list[_Envelope]) -> Batch | None:
+    """Ray begins each event with its id, so its batches are cut without a second pass of the parser."""
+    if not body.startswith(b"[" + _OPENING) or not body.endswith(b"}]") or len(envelopes) > MAX_EVENTS:
+        return None
+    comma = b", " if body.startswith(b"[" + _OPENING + b" ") else b","
+    # Inside a string the quote would be escaped, so this is never text.
+    insides = stringzilla.Str(body)[len(_OPENING) + 1 : -2].split(b"}" + comma + _OPENING)
+    return _batch(zip(envelopes, insides, strict=True), _enclosed_lines) if len(insides) == len(envelopes) else None
+
+
+def _batch(events: Iterable[tuple[_Envelope, Any]], join: Callable[[list[Any]], bytes]) -> Batch:
+    sessions: dict[str, dict[Aspect | None, list[Any]]] = {}
+    places: dict[_Envelope, list[Any]] = {}
+    for envelope, event in events:
+        if (place := places.get(envelope)) is None:
+            groups = sessions.setdefault(envelope.sessionName, {})
+            place = places[envelope] = groups.setdefault(ASPECTS.get(envelope.eventType), [])
+        place.append(event)
+    batch = Batch()
+    for name, groups in sessions.items():
+        others = groups.get(None, [])
+        tasks = {aspect: mask_event_lines(join(group)) for aspect, group in groups.items() if aspect}
+        batch.sessions[name] = SessionEvents(
+            b"".join(tasks.values()),
+            sum(len(groups[aspect]) for aspect in tasks),
+            mask_event_lines(join(others)) if others else b"",
+            len(others),
+            {aspect: (len(lines), len(groups[aspect])) for aspect, lines in tasks.items()},
+        )
     return batch
 
 
-def _tasks_of_one_session(body: bytes, envelopes: list[_Envelope]) -> Batch | None:
-    """Nearly all bytes come in such batches, which become lines without a second pass of the parser."""
-    name = envelopes[0].sessionName
-    if len(envelopes) > MAX_EVENTS or not is_name(name) or not body.endswith(b"}]"):
-        return None
-    if not all(item.sessionName == name and item.eventType in TASK_TYPES for item in set(envelopes)):
-        return None
-    # Ray begins each event with its id. Inside a string the quote would be escaped, so this is never text.
-    comma = b", " if body.startswith(b'[{"eventId": ') else b","
-    lines = body.replace(b"}" + comma + b'{"eventId"', b"}" + comma[1:] + b'\n{"eventId"')
-    if not body.startswith(b"[{") or lines.count(b"\n") != len(envelopes) - 1:
-        return None
-    lines = b"".join((memoryview(lines)[1:-1], b"\n"))
-    return Batch({name: SessionEvents(mask_task_lines(lines), len(envelopes), b"", 0)})
+def _lines(events: list[Any]) -> bytes:
+    return b"\n".join([*events, b""])
+
+
+def _enclosed_lines(insides: list[Any]) -> bytes:
+    insides[0] = _OPENING + bytes(insides[0])
+    insides[-1] = bytes(insides[-1]) + b"}\n"
+    return (b"}\n" + _OPENING).join(insides)
 
 
 def _split_without_recursion(body: bytes) -> list[msgspec.Raw]:
@@ -130,7 +152,8 @@ def _plain_envelopes(body: bytes) -> list[_Envelope] | None:
         envelopes = _envelopes.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-    return None if any(item.eventType == "TASK_EXECUTION_EVENT" for item in set(envelopes)) else envelopes
+    plain = all(item.eventType != "TASK_EXECUTION_EVENT" and is_name(item.sessionName) for item in set(envelopes))
+    return envelopes if plain else None
 
 
 def _normalised(raw: bytes) -> tuple[_Envelope, bytes]:
@@ -158,7 +181,3 @@ def _excerpt(event: msgspec.Raw) -> bytes:
         return b""
     text = bytes(event).decode(errors="replace").replace("\n", " ").replace("\r", " ")
     return mask_event_lines(text.encode())
-
-
-def _lines(events: list[bytes | msgspec.Raw]) -> bytes:
-    return mask_event_lines(b"\n".join([*events, b""])) if events else b""

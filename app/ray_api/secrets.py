@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import orjson
+import stringzilla
 
 from app.model.ingest_token import mask_ingest_tokens
 
@@ -41,7 +42,7 @@ _ASSIGNMENT = re.compile(
 _PRINTED_ENV = re.compile(rf"env_vars\\*+[\"']?\s*+[:=]\s*+\{{(?:\\.|{_DOUBLE}|{_SINGLE}|[^}}])*+", re.S)
 _PRINTED_VALUE = re.compile(rf"(:\s*+)(?:{_DOUBLE}|{_SINGLE}|(\\++\")(?:[^\\]++|(?!\2)\\++)*+\2?)", re.S)
 
-_ENVIRONMENT = re.compile(rb'nv(?:_vars|"\s*+:\s*+"\{[^}])')  # `env_vars`, or a serialized one that is not empty
+_ENVIRONMENT = re.compile(rb'nv"\s*+:\s*+"\{[^}]')  # a serialized one that is not empty
 _SERIALIZED_FIELD = re.compile(rb'("serialized(?:RuntimeEnv|_runtime_env)"\s*+:\s*+)("\{(?!\}")(?:[^"\\]++|\\.)*+")')
 _STRING = re.compile(rb'"env_vars"\s*+:\s*+\{(?:%s|[^"{}])*+|%s' % (_DOUBLE.encode(), _DOUBLE.encode()), re.S)
 
@@ -119,20 +120,18 @@ def mask_event_lines(lines: bytes) -> bytes:
     return b"".join(pieces)
 
 
-def mask_task_lines(lines: bytes) -> bytes:
-    """The same for task events in one of Ray's two spacings. They are most of the bytes, and hold no command."""
-    environments = (b'serializedRuntimeEnv":"{\\"', b'serializedRuntimeEnv": "{\\"', b"env_vars")
-    suspect = any(text in lines for text in environments) or _has_url(lines)
-    return mask_event_lines(lines) if suspect else lines
-
-
-def _has_url(data: bytes) -> bool:
-    """One that may hold credentials. A scan for one byte is ten times as fast as one for three."""
-    return (b"@" in data or b"?" in data) and b"://" in data
+mask_task_lines = mask_event_lines
 
 
 def _may_hold_secret(data: bytes) -> bool:
-    return bool(_ENVIRONMENT.search(data)) or b"entrypoint" in data or _has_url(data)
+    """Every posted byte passes here, and StringZilla scans five times as fast as `bytes` does."""
+    text = stringzilla.Str(data)
+    if b"env_vars" in text or b"entrypoint" in text or ((b"@" in data or b"?" in data) and b"://" in text):
+        return True
+    environments = text.count(b'nv"')
+    if not environments or environments in (text.count(empty) for empty in (b'nv":"{}"', b'nv": "{}"')):
+        return False
+    return bool(_ENVIRONMENT.search(data))
 
 
 def _masked_environment(literal: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """Task states, and other forms of task data as the events that current Ray sends."""
 
+from enum import StrEnum
+
 import orjson
 
 from app.ray_api.ids import Json, base64_id, camel, rfc3339
@@ -19,9 +21,23 @@ TASK_STATES = (
     "FINISHED",
     "FAILED",
 )
-TASK_TYPES = frozenset(
-    {"TASK_DEFINITION_EVENT", "ACTOR_TASK_DEFINITION_EVENT", "TASK_LIFECYCLE_EVENT", "TASK_PROFILE_EVENT"}
-)
+
+
+class Aspect(StrEnum):
+    """What an event tells of a task. Kept apart, the three compress better and fold faster."""
+
+    DEFINITION = "definition"
+    LIFECYCLE = "lifecycle"
+    PROFILE = "profile"
+
+
+ASPECTS = {
+    "TASK_DEFINITION_EVENT": Aspect.DEFINITION,
+    "ACTOR_TASK_DEFINITION_EVENT": Aspect.DEFINITION,
+    "TASK_LIFECYCLE_EVENT": Aspect.LIFECYCLE,
+    "TASK_PROFILE_EVENT": Aspect.PROFILE,
+}
+TASK_TYPES = frozenset(ASPECTS)
 _BY_NUMBER = {str(number): state for number, state in enumerate(TASK_STATES, 1)}
 
 

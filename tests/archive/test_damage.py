@@ -31,10 +31,17 @@ async def chunk(serve, head, tmp_path, monkeypatch):
 
 def with_bad_line(path):
     data = b"".join(
-        frames.frame(frames.Kind.TASKS, b'{"cut\n' * n + f.data()) for n, f in enumerate(frames.scan(path.read_bytes()))
+        frames.frame(frames.Kind.TASKS, b'{"cut\n' * (n == 1) + f.data())
+        for n, f in enumerate(frames.scan(path.read_bytes()))
     )
     path.unlink()
     path.with_name(f"{path.name[:16]}-{layout.checksum(data)}.jsonl.zst").write_bytes(data)
+
+
+def cut_off(path):
+    """In the definition of task 2."""
+    data = path.read_bytes()
+    path.write_bytes(data[: [*frames.scan(data)][-2].end - 20])
 
 
 def flipped(path):
@@ -46,7 +53,7 @@ def flipped(path):
 @pytest.mark.parametrize(
     ("damage", "left", "gap"),
     [
-        (lambda path: path.write_bytes(path.read_bytes()[:-20]), [1, 3], "is damaged"),
+        (cut_off, [1, 3], "is damaged"),
         (lambda path: path.write_bytes(b""), [3], "is damaged"),
         (flipped, [2, 3], "is damaged"),
         (with_bad_line, [1, 2, 3], "could not be read: 1."),

@@ -106,8 +106,13 @@ async def test_no_live_verdict_is_ever_reused(serve, head):
 async def test_a_running_sessions_recording_is_partial_and_folds_only_what_is_new(serve, head, monkeypatch):
     folded = []
     real = task_sql.fold
+
+    def measured(mixed, sorted_out):
+        folded.append(sum(path.stat().st_size for path in (mixed, *sorted_out.values())))
+        return real(mixed, sorted_out)
+
     monkeypatch.setattr(workspace, "PART_SIZE", 100_000)
-    monkeypatch.setattr(task_sql, "fold", lambda path: folded.append(path.stat().st_size) or real(path))
+    monkeypatch.setattr(task_sql, "fold", measured)
     head.status = 500
     app = await serve(ray=[f"train={head.url}"], dead_after=3600)
 

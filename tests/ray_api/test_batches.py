@@ -17,5 +17,5 @@ def test_each_event_becomes_one_line(encode, extra):
     batch = [event | extra for event in events.tasks(range(3))]
     body = encode(batch)
     [found] = split_batch(body if isinstance(body, bytes) else body.encode()).sessions.values()
-    assert [*map(orjson.loads, found.tasks.splitlines())] == batch
+    assert [*map(orjson.loads, found.tasks.splitlines())] == sorted(batch, key=lambda event: event["eventType"])
     assert (found.task_count, found.others) == (6, b"")

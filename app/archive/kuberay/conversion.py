@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from app.archive import frames, log_index, raw_objects
+from app.archive import event_frames, frames, log_index, raw_objects
 from app.archive.frames import Kind, LogPiece
 from app.archive.kuberay import tables
 from app.archive.kuberay.event_files import JsonFile, is_event_file
@@ -133,12 +133,10 @@ class Conversion:
                 )
             if own:
                 self._jobs.has_own_events |= b'"submissionJobLifecycleEvent"' in own.others
-                kinds = ((Kind.TASKS, own.tasks, own.task_count), (Kind.EVENTS, own.others, own.other_count))
-                for kind, data, count in kinds:
-                    if count:
-                        self._see_times(data)
-                        self._unpacked += len(data)
-                        yield frames.frame(kind, data, count)
+                for data in (own.tasks, own.others):
+                    self._see_times(data)
+                    self._unpacked += len(data)
+                yield event_frames.pack(own)
         self._note_damage(source, file)
 
     def _see_times(self, events: bytes) -> None:
