@@ -37,7 +37,7 @@ class Load:
             for lines in self._lines():
                 if copy:
                     lines = lines.replace(b'AAAA"', whole + b'"').replace(b'AAAA=="', b"AA" + padded + b'"')
-                yield b"[" + lines.replace(b"\n", b",") + b"]"
+                yield b"[" + lines.replace(b"\n", b", ") + b"]"
 
     def baseline(self):
         """CPU seconds to decompress the events and parse each with orjson, and their size."""

@@ -124,7 +124,7 @@ _SPANS = """CASE WHEN p.profileEvents.componentType != 'driver' AND len(p.profil
 
 def _tidied(spans: str, when: str) -> str:
     """Arrays with commas between them as one: in order, with no repeats, and no more than Ray itself keeps."""
-    each = f"flatten(try_cast('[' || {spans} || ']' AS JSON[][]))::VARCHAR[]"
+    each = f"try(json_extract('[' || {spans} || ']', '$[*][*]'))::VARCHAR[]"
     kept = f"array_to_string(list_sort(list_distinct({each}))[:{MAX_SPANS}], ',')"
     return f"CASE WHEN {when} THEN '[' || {kept} || ']' ELSE {spans} END"
 

@@ -21,7 +21,7 @@ from app.storage import ObjectInfo, Storage
 
 PART_SIZE = 60 << 20  # bytes of JSON
 _PART_FILES = 500
-_PART_FILE = "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048"
+_PART_FILE = "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048, WRITE_BLOOM_FILTER false"
 LAYOUT = 2  # of the files in a working copy; one of another layout is rebuilt
 GAP = "gap"
 

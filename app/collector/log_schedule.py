@@ -3,7 +3,8 @@
 import random
 import re
 import time
-from dataclasses import dataclass
+
+import msgspec
 
 from app.collector.activity import Activity
 from app.collector.log_copier import is_rewritten
@@ -16,10 +17,10 @@ _BUSY = 2  # the longest pause for the output of a running task or job
 _ACTOR = 24
 _QUIET = 120
 _RAYS_OWN = 6  # the shortest pause for Ray's own logs, some of which grow with every poll
+_IDLE = Activity()
 
 
-@dataclass(slots=True)
-class _File:
+class _File(msgspec.Struct, gc=False):  # there may be millions, which the garbage collector need not visit
     worker: str | None
     job: str | None
     output: bool  # what the user's code prints
@@ -27,7 +28,16 @@ class _File:
     changed: float = 0.0
     size: int = 0
     spread: float = 1.0  # keeps files that were found together from coming due together
+    latest: float = 0.0  # when it is due even if nothing runs
     retired: bool = False
+
+
+def _is_stirred(file: _File, activity: Activity) -> bool:
+    if file.worker in activity.dead:
+        return True
+    return file.output and (
+        file.worker in activity.busy or file.worker in activity.actors or file.job in activity.running_jobs
+    )
 
 
 class LogSchedule:
@@ -44,11 +54,11 @@ class LogSchedule:
     def due(self, activity: Activity, urgency: Urgency, *, whole_files: bool) -> list[str]:
         """Output first. `whole_files` says that each pull costs the file's whole size."""
         now = time.monotonic()
-        names = []
+        names, soon, routine = [], now + self._interval / 2, urgency is Urgency.ROUTINE
         for name, file in self._files.items():
-            if file.retired:
+            if file.retired or (routine and soon < file.latest and not _is_stirred(file, activity)):
                 continue
-            waited = now - file.pulled + self._interval / 2
+            waited = soon - file.pulled
             if whole_files and urgency < Urgency.JOB_END and file.pulled and waited < file.size / 1e6:
                 continue
             if (
@@ -70,6 +80,7 @@ class LogSchedule:
             # A file that is empty when found gives no hint of its age, and mostly stays empty.
             file.changed = now - (quiet_for if size else _ACTOR * self._interval)
         file.pulled, file.size, file.retired = now, size, last
+        file.latest = now + self._pause(name, file, _IDLE)
 
     def _pause(self, name: str, file: _File, activity: Activity) -> float:
         quiet = 2 * (file.pulled - file.changed) / self._interval

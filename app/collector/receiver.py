@@ -95,7 +95,7 @@ class Receiver:
         held.callback(give_back)
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                async for data in request.content.iter_any():
+                async for data, _ in request.content.iter_chunks():  # `iter_any` would copy them together
                     received += len(data)
                     while data:
                         chunk = await asyncio.to_thread(inflater.decompress, data, 4 << 20) if inflater else data

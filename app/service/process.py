@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -62,6 +63,9 @@ def prepare(settings: Settings) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # each cluster keeps a few connections open
         resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if most < 0 else min(most, 65536), most))
+    # By Python's defaults, two fifths of the time with 200 clusters goes to looking for cycles.
+    gc.freeze()
+    gc.set_threshold(20_000, 5, 5)
 
 
 def stop_on_signal() -> None:
