@@ -61,13 +61,9 @@ async def main(server, kube, folder, count, seconds):
                 path for path in (folder / "history").rglob("*") if path.is_file() and path.stat().st_mtime > began
             ]
             printing = {f"ray-{number}" for number in range(0, count, 20)}
-            quiet = [path for path in written if not printing & set(path.parts)]
-            report(
-                "storage writes for quiet clusters",
-                len(quiet),
-                0,
-                note=f"{len(written) - len(quiet)} for printing ones",
-            )
+            quiet = [str(path.relative_to(folder)) for path in written if not printing & set(path.parts)]
+            note = " ".join([f"{len(written) - len(quiet)} for printing ones", *quiet[:20]])
+            report("storage writes for quiet clusters", len(quiet), 0, note=note)
             report("peak memory", memory(app), 1024, " MiB")
             assert {record["problem"] for record in await app.sessions()} == {None}
         finally:

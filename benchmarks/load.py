@@ -1,6 +1,7 @@
 """The generated events of a large session, kept compressed between runs, and the baseline B over them."""
 
 import base64
+import itertools
 import json
 import struct
 import subprocess
@@ -28,25 +29,30 @@ class Load:
             self._generate(truth)
         self.truth = json.loads(truth.read_text())
         self.session = self.truth["session"]
+        self.baseline = self.size = 0  # B, and the bytes of JSON, of the batches so far
 
     def batches(self):
-        """As Ray posts them."""
+        """As Ray posts them. B is measured in between, so that a machine whose speed drifts slows both alike."""
         for copy in range(self.copies):
             # The ids of tasks, actors and jobs all end with the job id, whose last byte is 0.
             whole, padded = base64.b64encode(bytes([0, 0, copy])), base64.b64encode(bytes([copy]))
-            for lines in self._lines():
+            parsed, posted = self._lines(), self._lines()
+            while count := self._parse(itertools.islice(parsed, 25)):
+                some = list(itertools.islice(posted, count))
                 if copy:
-                    lines = lines.replace(b'AAAA"', whole + b'"').replace(b'AAAA=="', b"AA" + padded + b'"')
-                yield b"[" + lines.replace(b"\n", b", ") + b"]"
+                    some = [x.replace(b'AAAA"', whole + b'"').replace(b'AAAA=="', b"AA" + padded + b'"') for x in some]
+                yield from [b"[" + lines.replace(b"\n", b", ") + b"]" for lines in some]
 
-    def baseline(self):
-        """CPU seconds to decompress the events and parse each with orjson, and their size."""
-        began, size = time.thread_time(), 0
-        for lines in self._lines():
-            size += len(lines) + 2
+    def _parse(self, batches):
+        """Adds to B the CPU seconds to decompress these batches and parse each event with orjson."""
+        began, count = time.thread_time(), 0
+        for lines in batches:
+            count += 1
+            self.size += len(lines)
             for line in lines.split(b"\n"):
                 orjson.loads(line)
-        return (time.thread_time() - began) * self.copies, size * self.copies
+        self.baseline += time.thread_time() - began
+        return count
 
     def _lines(self):
         reader = zstandard.ZstdDecompressor()

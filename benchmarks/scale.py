@@ -35,20 +35,26 @@ def check_against_truth(summary, load):
     assert {name: entry["state_counts"] for name, entry in found.items()} == expected
 
 
-async def record(app, head, load, baseline, probe_session):
+async def record(app, head, load, probe_session):
     """Returns the record, and the seconds from the end of draining to sealed."""
     began = cpu(app)
     for batch in load.batches():
-        await app.post(batch)
+        async with app.http.post(f"{app.events_url}/v1/events/train", data=batch) as response:
+            assert response.status == 200
+    baseline = load.baseline
+    report("B", baseline, unit=" s", note=f"{load.size / 1e6:,.0f} MB of JSON")
     await until_idle(app)  # parts have kept up, as they do at the rate of a real cluster
     ingest = cpu(app) - began - await metric(app, ENGINE_CPU)
     report("CPU for ingest with fsync", ingest / baseline, 1.3, " B")
     recorded = cpu(app) - began
+    report("CPU for folding", (recorded - ingest) / baseline, unit=" B")
     await view_running(app, load)
+    before = cpu(app)
     idle = await p99_during(app, asyncio.sleep(3), probe_session)
+    probing = (cpu(app) - before) / 3
     await head.stop()
     await app.record(load.session, recording="draining")
-    before = await metric(app, ENGINE_CPU)
+    before, since = cpu(app), time.monotonic()
 
     async def sealed():
         while (await app.json(f"/v1/sessions/local/train/{load.session}"))["recording"] != "sealed":
@@ -56,13 +62,9 @@ async def record(app, head, load, baseline, probe_session):
 
     report_p99("while sealing", await p99_during(app, sealed(), probe_session), idle)
     seal = await metric(app, "afterglow_seal_seconds_sum")
-    # The probes' own cost is in the process's CPU, so the seal counts as its wall time or its engine's CPU.
-    report(
-        "CPU for everything up to sealed",
-        (recorded + max(seal, await metric(app, ENGINE_CPU) - before)) / baseline,
-        4,
-        " B",
-    )
+    sealing = cpu(app) - before - probing * (time.monotonic() - since)  # less what answering the probes takes
+    report("CPU for sealing", sealing / baseline, unit=" B")
+    report("CPU for everything up to sealed", (recorded + sealing) / baseline, 4, " B")
     report("end of draining to sealed", seal / baseline, 0.7, " B", f"{seal:.2f} s")
     return await app.sealed(load.session), seal, idle
 
@@ -129,9 +131,7 @@ async def cold_open(folder, flags, url):
 
 
 async def run(load, folder, bucket):
-    baseline, size = load.baseline()
-    place = "MinIO" if bucket else "a folder"
-    print(f"{load.tasks:,} tasks on {place}: B = {baseline:.2f} s, {size / 1e6:,.0f} MB of JSON")
+    print(f"{load.tasks:,} tasks on {'MinIO' if bucket else 'a folder'}")
     flags = {"storage": bucket.url if bucket else str(folder / "history"), "env": bucket.env if bucket else {}}
     flags |= {"poll_interval": 5, "dead_after": 1}
     head, probe = await StandInHead().start(), await StandInHead("session_probe").start()
@@ -140,7 +140,7 @@ async def run(load, folder, bucket):
     app = await Process(folder / "log", state_dir=folder / "state", ray=sources, **flags).start()
     try:
         report("idle memory", memory(app, "VmRSS"), 200, " MiB")
-        sealed, seal, idle = await record(app, head, load, baseline, probe.session)
+        sealed, seal, idle = await record(app, head, load, probe.session)
         warm = await serve(app, sealed["url"], load, idle, probe.session)
         report("peak memory", memory(app), 768 if load.tasks <= 1_000_000 else 1024, " MiB")
     finally:
@@ -149,10 +149,10 @@ async def run(load, folder, bucket):
     storage = open_storage(flags["storage"], flags["env"])
     tables = sum(item.size for item in await storage.list(f"sessions/local/train/{load.session}/sealed/"))
     await storage.close()
-    report("sealed tables, in thirtieths of the JSON", tables / (size / 30), 1, note=f"{tables / 1e6:.1f} MB")
+    report("sealed tables, in thirtieths of the JSON", tables / (load.size / 30), 1, note=f"{tables / 1e6:.1f} MB")
     cold = statistics.median([await cold_open(folder, flags, sealed["url"]) for _ in range(3)])
     share = (40 if load.tasks <= 100_000 else 200) / (2 if bucket else 1)
-    report(f"cold open, in units of B/{share:g}", cold / (baseline / share), 1, note=f"{cold * 1000:.0f} ms")
+    report(f"cold open, in units of B/{share:g}", cold / (load.baseline / share), 1, note=f"{cold * 1000:.0f} ms")
     return seal, warm
 
 

@@ -31,6 +31,7 @@ class Engine:
                 "threads": 1,
                 "memory_limit": memory,
                 "temp_directory": str(scratch / f"spill-{name}"),
+                "allocator_background_threads": True,  # else freed memory is kept until the next query
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
             }

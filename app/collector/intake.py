@@ -48,7 +48,7 @@ def _pack(events: SessionEvents) -> _Packed:
     tasks = stringzilla.Str(events.tasks)
     arrival = Arrival(
         events.task_count,
-        failure=b'"rayErrorInfo"' in tasks or b'"deathCause"' in events.others,
+        failure=b'rayErrorInfo":' in tasks or b'"deathCause"' in events.others,
         job_changed=b"JobLifecycleEvent" in events.others,
         log_offsets=True if b'"taskLogInfo"' in tasks else False if b'"NORMAL_TASK"' in tasks else None,
     )
