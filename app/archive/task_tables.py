@@ -1,5 +1,6 @@
 """Merges a session's parts into its task table, one range of ids at a time, so that memory is bounded."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -81,7 +82,8 @@ async def write_all(
 
     size = _RANGE_ROWS
     while True:
-        slices = [piece for job in whole for piece in await _cut(engine, parts, job, size)]
+        jobs_cut = await map_limited(functools.partial(_cut, engine, parts, size), whole, 2)
+        slices = itertools.chain.from_iterable(jobs_cut)
         try:
             files = await map_limited(write, enumerate(_joined(slices, size)), 2)
             return files, sum(events for job, _, events, _ in jobs if job is None)
@@ -91,7 +93,7 @@ async def write_all(
             size //= 8
 
 
-async def _cut(engine: Engine, parts: Sequence[Path], job: Range, size: int) -> list[Range]:
+async def _cut(engine: Engine, parts: Sequence[Path], size: int, job: Range) -> list[Range]:
     """Cuts one job into ranges of about `size` rows or fewer, at ids from a sample, however those are spread."""
     if job.rows <= size:
         return [job]
@@ -136,17 +138,22 @@ async def first_screens(engine: Engine, files: Sequence[Path]) -> FirstScreens:
     if not files:
         return FirstScreens()
     tasks = f"{parquet(files)} WHERE {task_json.NOT_DRIVER}"
-    [(names,)] = await engine.rows(f"SELECT approx_count_distinct(hash(job_id, name)) FROM {tasks}")
-    counts = await engine.rows(task_json.counts(tasks)) if names <= _MAX_NAMES else None
-    [(last,)] = await engine.rows(
-        f"SELECT max(task_id) FROM (SELECT task_id FROM {tasks} ORDER BY task_id LIMIT {FIRST_ROWS})"
-    )
-    rows = await engine.rows(
-        f"SELECT {task_json.row_json(False)}, {task_json.row_json(True)} FROM {tasks} "
-        f"AND task_id <= '{last or ''}' ORDER BY {task_json.ORDER} LIMIT {FIRST_ROWS}"
-    )
-    return FirstScreens(
-        None if counts is None else [Count(*row) for row in counts],
-        [plain for plain, _ in rows],
-        [detailed for _, detailed in rows],
-    )
+    first = FirstScreens()
+
+    async def count() -> None:
+        [(names,)] = await engine.rows(f"SELECT approx_count_distinct(hash(job_id, name)) FROM {tasks}")
+        rows = await engine.rows(task_json.counts(tasks)) if names <= _MAX_NAMES else None
+        first.counts = None if rows is None else [Count(*row) for row in rows]
+
+    async def render() -> None:
+        [(last,)] = await engine.rows(
+            f"SELECT max(task_id) FROM (SELECT task_id FROM {tasks} ORDER BY task_id LIMIT {FIRST_ROWS})"
+        )
+        rows = await engine.rows(
+            f"SELECT {task_json.row_json(False)}, {task_json.row_json(True)} FROM {tasks} "
+            f"AND task_id <= '{last or ''}' ORDER BY {task_json.ORDER} LIMIT {FIRST_ROWS}"
+        )
+        first.plain, first.detailed = [plain for plain, _ in rows], [detailed for _, detailed in rows]
+
+    await map_limited(lambda step: step(), (count, render), 2)
+    return first
