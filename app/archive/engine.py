@@ -43,7 +43,7 @@ class Engine:
         self._cpu = metrics.ENGINE_CPU.labels(name)
 
     async def run(self, work: Callable[[Connection], T]) -> T:
-        """Cancelling the caller interrupts the query."""
+        """Cancelling the caller interrupts the query, and waits until it has let go of its memory and files."""
         running: list[Connection] = []
         lock = threading.Lock()
 
@@ -63,12 +63,15 @@ class Engine:
                 with lock:
                     running.clear()
 
+        future = self._executor.submit(call)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._executor, call)
+            return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
-            with lock:
-                for cursor in running:
-                    cursor.interrupt()
+            while not future.cancel() and not future.done():  # an interrupt between two statements is forgotten
+                with lock:
+                    for cursor in running:
+                        cursor.interrupt()
+                await asyncio.sleep(0.01)
             raise
 
     async def rows(self, sql: str) -> list[tuple[Any, ...]]:

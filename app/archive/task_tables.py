@@ -1,5 +1,6 @@
 """Merges a session's parts into its task table, one range of ids at a time, so that memory is bounded."""
 
+import asyncio
 import functools
 import itertools
 import math
@@ -21,6 +22,10 @@ _RANGE_ROWS = 30_000  # of parts; what one merge holds well within the engine's 
 _SEALED_FILE = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 2048, PARQUET_VERSION V2"
 FIRST_ROWS = 100
 _MAX_NAMES = 30_000
+_MAX_DETAIL = 4 << 20  # bytes, in the first rows
+_DETAIL_SIZE = " + ".join(
+    f"coalesce(strlen({name}), 0)" for name in ("error_message", "runtime_env", "call_site", "spans")
+)
 
 
 class Count(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -36,7 +41,7 @@ class FirstScreens(msgspec.Struct):
 
     counts: list[Count] | None = []  # None where names are too many to be worth it
     plain: list[str] = []  # the first rows, as JSON
-    detailed: list[str] = []
+    detailed: list[str] = []  # empty where they are too long
 
 
 @dataclass
@@ -85,12 +90,18 @@ async def write_all(
         jobs_cut = await map_limited(functools.partial(_cut, engine, parts, size), whole, 2)
         slices = itertools.chain.from_iterable(jobs_cut)
         try:
-            files = await map_limited(write, enumerate(_joined(slices, size)), 2)
+            files = await map_limited(write, enumerate(_joined(slices, size)), min(size, 2))
             return files, sum(events for job, _, events, _ in jobs if job is None)
         except OutOfMemory:  # rows with long tracebacks or runtime environments
-            if size < 8:
+            if size == 1:
                 raise
-            size //= 8
+            size = max(size // 8, 1)
+            await asyncio.to_thread(_remove_task_files, folder)
+
+
+def _remove_task_files(folder: Path) -> None:
+    for path in folder.glob("tasks-*.parquet"):
+        path.unlink()
 
 
 async def _cut(engine: Engine, parts: Sequence[Path], size: int, job: Range) -> list[Range]:
@@ -149,11 +160,11 @@ async def first_screens(engine: Engine, files: Sequence[Path]) -> FirstScreens:
         [(last,)] = await engine.rows(
             f"SELECT max(task_id) FROM (SELECT task_id FROM {tasks} ORDER BY task_id LIMIT {FIRST_ROWS})"
         )
-        rows = await engine.rows(
-            f"SELECT {task_json.row_json(False)}, {task_json.row_json(True)} FROM {tasks} "
-            f"AND task_id <= '{last or ''}' ORDER BY {task_json.ORDER} LIMIT {FIRST_ROWS}"
-        )
-        first.plain, first.detailed = [plain for plain, _ in rows], [detailed for _, detailed in rows]
+        some = f"FROM {tasks} AND task_id <= '{last or ''}' ORDER BY {task_json.ORDER} LIMIT {FIRST_ROWS}"
+        rows = await engine.rows(f"SELECT {task_json.row_json(False)}, {_DETAIL_SIZE} {some}")
+        first.plain = [plain for plain, _ in rows]
+        if sum(size for _, size in rows) <= _MAX_DETAIL:
+            first.detailed = [row for (row,) in await engine.rows(f"SELECT {task_json.row_json(True)} {some}")]
 
     await map_limited(lambda step: step(), (count, render), 2)
     return first

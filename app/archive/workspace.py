@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.aio.tasks import map_limited, uninterrupted
-from app.archive import event_frames, frames, layout, log_index, task_sql
-from app.archive.engine import Connection, Engine
+from app.archive import frames, layout, log_index, task_parts
+from app.archive.engine import Engine
 from app.archive.frames import Frame, Kind
 from app.model.errors import Corrupt
 from app.model.record import SessionKey
@@ -21,7 +21,6 @@ from app.storage import ObjectInfo, Storage
 
 PART_SIZE = 60 << 20  # bytes of JSON
 _PART_FILES = 500
-_PART_FILE = "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048, WRITE_BLOOM_FILTER false"
 LAYOUT = 2  # of the files in a working copy; one of another layout is rebuilt
 GAP = "gap"
 
@@ -85,7 +84,7 @@ class Workspace:
                         files.append(path)
                         size += raw
                 if files:
-                    await self._fold(files, self.folder / "parts" / f"{layout.new_stamp()}.parquet")
+                    await self._fold(files, self.folder / "parts" / layout.new_stamp())
                     for path in files:
                         del self._pending[path]
                     await asyncio.to_thread(_remove, files)
@@ -99,10 +98,9 @@ class Workspace:
             if not pending:
                 return Parts(paths)
             if self._tail is None or self._tail[0] != pending:
-                tail = self.scratch_file(".parquet")
-                await self._fold(sorted(pending), tail)
-                self._tail = (pending, Parts([*paths, tail]))
-                weakref.finalize(self._tail[1], tail.unlink, missing_ok=True)
+                tail = await self._fold(sorted(pending), self.scratch_file(""))
+                self._tail = (pending, Parts([*paths, *tail]))
+                weakref.finalize(self._tail[1], _remove, tail)
             return self._tail[1]
 
     def scratch_file(self, suffix: str) -> Path:
@@ -187,20 +185,8 @@ class Workspace:
             names.write(f"\n{name}\n")
         return pending
 
-    async def _fold(self, files: Sequence[Path], target: Path) -> None:
-        folder = self.scratch_file("")
-        temporary = folder / "part.parquet"
-
-        def work(cursor: Connection) -> None:
-            try:
-                folder.mkdir()
-                part = task_sql.fold(*event_frames.sort_out(files, folder))
-                cursor.execute(f"COPY ({part}) TO {task_sql.literal(temporary)} ({_PART_FILE})")
-                temporary.replace(target)
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
-
-        await self._engine.run(work)
+    async def _fold(self, files: Sequence[Path], target: Path) -> list[Path]:
+        return await self._engine.run(lambda cursor: task_parts.fold(cursor, files, self.scratch_file(""), target))
 
 
 def _name(object_key: str) -> str:

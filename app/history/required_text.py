@@ -5,12 +5,12 @@ import re
 
 _TOKEN = re.compile(
     r"""\\(?:[pPx]\{[^}]*\} | x.. | [pP]. | [0-7]{1,3} | .)  # an escape
-    | \[\^?\]?(?:\[:\^?[a-z]+:\] | \\. | [^\]])*\]  # a class
+    | \[\^?\]?(?:\[:\^?[a-z]+:\] | \\. | [^\]\\])*+\]  # a class
     | \{\d+(?:,\d*)?\}  # a repeat count
     | .""",
     re.X | re.S,
 )
-_CHANGES_MEANING = re.compile(r"\\Q|\(\?(?!:|P?<)")  # quoting, and flags
+_CHANGES_MEANING = re.compile(r"\\Q|\(\?(?!:|P?<)|-\[:")  # quoting, flags, and a range that ends in `[`
 
 
 def required_text(pattern: str) -> str:

@@ -61,7 +61,7 @@ class Tasks:
     async def json(self, limit: int, *, detail: bool) -> tuple[int, list[bytes]]:
         """The total, and the first rows as the state API gives them, in pieces to be joined as they are."""
         first = await self.snapshot.first_screens() if not self.filters and not self.with_drivers else None
-        if first and limit <= FIRST_ROWS:
+        if first and limit <= FIRST_ROWS and (first.detailed or not detail):
             return await self.total(), [",".join((first.detailed if detail else first.plain)[:limit]).encode()]
         if required_value(self.filters, "task_id"):  # its few attempts are their own count
             rows = await self.select(f"encode({task_json.row_json(detail)})", 100_000)

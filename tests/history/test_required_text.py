@@ -22,6 +22,8 @@ TOKENS += ["{0}", "{1,}", "{0,2}", "(?i)", "(?:", "(?P<n>", "[^a]", "[]a]", "[[:
         ("loss|acc", ""),
         ("(?i)error", ""),
         (r"\x41\x42", ""),
+        ("[A-[:alpha:]x|y]error", ""),
+        ("[A-[:alpha:]" + r"\w" * 400, ""),
     ],
 )
 def test_the_longest_certain_text_is_taken(pattern, text):

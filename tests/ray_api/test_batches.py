@@ -5,6 +5,7 @@ import json
 import orjson
 import pytest
 
+from app.ray_api import batches
 from app.ray_api.batches import split_batch
 from tests.support import events
 
@@ -19,3 +20,14 @@ def test_each_event_becomes_one_line(encode, extra):
     [found] = split_batch(body if isinstance(body, bytes) else body.encode()).sessions.values()
     assert [*map(orjson.loads, found.tasks.splitlines())] == sorted(batch, key=lambda event: event["eventType"])
     assert (found.task_count, found.others) == (6, b"")
+
+
+@pytest.mark.parametrize("encode", [orjson.dumps, lambda batch: json.dumps(batch).encode()])
+def test_rays_batches_are_parsed_once_whatever_they_mix(encode, monkeypatch):
+    monkeypatch.setattr(batches, "_slices", None)
+    other = events.task(2, session="session_2")
+    batch = [{"eventId": "id"} | event for event in (*events.task(1), *events.node(), *other)]
+    found = split_batch(encode(batch)).sessions
+    lines = [line for own in found.values() for line in (own.tasks + own.others).splitlines()]
+    assert [*map(orjson.loads, lines)] == batch
+    assert [(own.task_count, own.other_count) for own in found.values()] == [(2, 2), (2, 0)]

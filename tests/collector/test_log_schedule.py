@@ -1,0 +1,35 @@
+"""A quiet file rests, but not once its worker or job stirs."""
+
+import pytest
+
+from app.collector import log_schedule
+from app.collector.activity import Activity
+from app.collector.urgency import Urgency
+
+WORKER = "a" * 56
+OUT, CORE, JOB = f"worker-{WORKER}-01000000-7.out", f"python-core-worker-{WORKER}_7.log", "job-driver-train.log"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "activity", "urgency", "due"),
+    [
+        (400, Activity(), Urgency.ROUTINE, set()),
+        (600, Activity(), Urgency.ROUTINE, {OUT, CORE, JOB}),
+        (10, Activity(busy={WORKER}), Urgency.ROUTINE, {OUT}),
+        (10, Activity(running_jobs={"train"}), Urgency.ROUTINE, {JOB}),
+        (10, Activity(actors={WORKER}), Urgency.ROUTINE, set()),
+        (120, Activity(actors={WORKER}), Urgency.ROUTINE, {OUT}),
+        (0, Activity(dead={WORKER}), Urgency.ROUTINE, {OUT, CORE}),
+        (0, Activity(), Urgency.FAILURE, {OUT, JOB}),
+        (0, Activity(), Urgency.END, {OUT, CORE, JOB}),
+    ],
+)
+def test_files_quiet_for_an_hour_come_due(monkeypatch, seconds, activity, urgency, due):
+    now = [10_000.0]
+    monkeypatch.setattr(log_schedule.time, "monotonic", lambda: now[0])
+    schedule = log_schedule.LogSchedule(5)
+    for name in (OUT, CORE, JOB):
+        schedule.add(name)
+        schedule.pulled(name, grew=True, quiet_for=3600, size=10, last=False)
+    now[0] += seconds
+    assert set(schedule.due(activity, urgency, whole_files=False)) == due
