@@ -86,7 +86,7 @@ async def main(server, kube, folder, count, seconds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clusters", type=int, default=200)
-    parser.add_argument("--seconds", type=float, default=600, help="600 covers the longest pause for a quiet file")
+    parser.add_argument("--seconds", type=float, default=1800, help="1800 covers the longest pause for a quiet file")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, kubernetes_server(Path(name) / "k") as api, api.namespace() as space:
         asyncio.run(main(api, space, Path(name), options.clusters, options.seconds))

@@ -24,30 +24,36 @@ NEEDLE = b"RuntimeError: the needle\n"
 SEARCHES = {
     "text": {"q": "the needle"},
     "text in any case": {"q": "The Needle", "ignore_case": 1},
-    "a regex": {"q": r"\w+Error:.*needle", "regex": 1},
-    "a regex with no fixed text": {"q": r"\w+(Error|Exception)\W", "regex": 1},
+    "a regex": {"q": r"\w+Error:.*needle|Traceback", "regex": 1},
+    "a regex with no fixed text": {"q": r"[A-Z][a-z]+[A-Z][a-z]+:", "regex": 1},
 }
 
 
 def write_log(path):
-    """Returns the CPU seconds that decompressing it takes, in frames like those that are stored."""
-    rng, seconds = random.Random(1), 0
+    """Returns its frames, like those that are stored."""
+    rng = random.Random(1)
     line = "2026-01-01 00:{:02}:{:02},{:03}\tINFO trainer.py:{} -- step {} loss={:.5f} shard={:x} lr=0.0003\n".format
     block = "".join(
         line(n // 6000, n // 100 % 60, n % 1000, rng.randrange(400), n, rng.random(), rng.getrandbits(24))
         for n in range(200_000)
     ).encode()
     frames = [zstandard.compress(block[start : start + FRAME_SIZE], 3) for start in range(0, len(block), FRAME_SIZE)]
-    reader = zstandard.ZstdDecompressor()
+    repeats = (1 << 30) // len(block) + 1
     with path.open("wb") as log:
-        while log.tell() < 1 << 30:
-            log.write(block)
-            began = time.thread_time()
-            for frame in frames:
-                reader.decompress(frame)
-            seconds += time.thread_time() - began
-        log.write(NEEDLE)
-    return seconds
+        log.writelines([block] * repeats + [NEEDLE])
+    return frames * repeats
+
+
+async def against_decompression(app, search, frames):
+    """The seconds that a search takes, and their ratio to those of decompressing the log just before."""
+    reader, began = zstandard.ZstdDecompressor(), time.thread_time()
+    for frame in frames:
+        reader.decompress(frame)
+    decompression, began = time.thread_time() - began, time.perf_counter()
+    *matches, _ = (await app.read(search)).splitlines()
+    took = time.perf_counter() - began
+    assert [orjson.loads(match)["text"] for match in matches] == [NEEDLE.decode().strip()]
+    return took / decompression, took
 
 
 async def counting_relay(port, counted):
@@ -70,8 +76,8 @@ async def counting_relay(port, counted):
 async def main(folder, bucket):
     logs = folder / "ray" / SESSION / "logs"
     logs.mkdir(parents=True)
-    decompression = write_log(logs / "big.log")
-    print(f"A 1 GiB log on MinIO: decompressing it takes {decompression:.2f} s")
+    frames = write_log(logs / "big.log")
+    print("A 1 GiB log on MinIO")
     head, probe = await StandInHead().start(), await StandInHead("session_probe").start()
     (logs / "dashboard.log").write_text(f"Dashboard head http address: 127.0.0.1:{head.port}\n")
 
@@ -95,12 +101,9 @@ async def main(folder, bucket):
         search = f"/v1{url}logs/search?q=the+needle"
         idle = await p99_during(app, asyncio.sleep(3), probe.session)
         for kind, query in SEARCHES.items():
-            began = time.perf_counter()
-            *matches, _ = (await app.read(f"/v1{url}logs/search?{urlencode(query)}")).splitlines()
-            took = time.perf_counter() - began
-            assert len(matches) == 1
-            assert NEEDLE.strip() in orjson.dumps(orjson.loads(matches[0]))
-            report(f"a search for {kind} against decompression", took / decompression, 3, note=f"{took:.1f} s")
+            asked = f"/v1{url}logs/search?{urlencode(query)}"
+            ratio, took = sorted([await against_decompression(app, asked, frames) for _ in range(3)])[1]
+            report(f"a search for {kind} against decompression", ratio, 3, note=f"{took:.1f} s")
         report_p99("while searching", await p99_during(app, app.read(search), probe.session), idle)
     finally:
         await app.close()

@@ -14,7 +14,9 @@ from app.model.errors import Corrupt
 from app.model.record import SessionKey
 from app.storage import Storage
 
-_RUN = 1 << 20  # compressed bytes in one read of a long range
+_RUN = 4 << 20  # compressed bytes in one read of a long range
+_UNPACKED = 16  # frames that are decompressed at once
+_Packed = tuple[Extent, memoryview]
 
 
 class LogReader:
@@ -26,17 +28,17 @@ class LogReader:
     ) -> AsyncIterator[bytes]:
         """Bytes `start` to `end` of one log. `keep` adds what is fetched to the local cache."""
         wanted = [item for item in extents if item.end > start and (end is None or item.offset < end)]
-
-        async def load(run: Sequence[Extent]) -> Iterator[tuple[Extent, bytes]]:
-            return zip(run, await self._load(run, keep), strict=True)
-
-        async with contextlib.aclosing(map_ahead(load, _runs([item for item in wanted if item.raw]), 2)) as runs:
-            async for run in runs:
-                for extent, data in run:
-                    piece = data[max(start - extent.offset, 0) : None if end is None else end - extent.offset]
-                    start = max(start, extent.end)
-                    if piece:
-                        yield piece
+        runs = _runs([item for item in wanted if item.raw])
+        async with contextlib.aclosing(map_ahead(lambda run: self._fetch(run, keep), runs, 1)) as fetched:
+            async for run in fetched:
+                groups = (run[at : at + _UNPACKED] for at in range(0, len(run), _UNPACKED))
+                async with contextlib.aclosing(map_ahead(self._unpack, groups, 1)) as unpacked:
+                    async for group in unpacked:
+                        for extent, data in group:
+                            piece = data[max(start - extent.offset, 0) : None if end is None else end - extent.offset]
+                            start = max(start, extent.end)
+                            if piece:
+                                yield piece
 
     async def tail_start(self, extents: Sequence[Extent], lines: int, start: int, end: int | None) -> int:
         """Where the last `lines` lines of a range begin."""
@@ -52,34 +54,38 @@ class LogReader:
             if extent.end <= stop and extent.lines < lines:
                 lines -= extent.lines
                 continue
-            data, position = (await self._load([extent], keep=True))[0], stop - extent.offset
+            [(_, data)] = await self._unpack(await self._fetch([extent], keep=True))
+            position = stop - extent.offset
             while (position := data.rfind(b"\n", 0, position)) >= 0:
                 lines -= 1
                 if lines == 0:
                     return max(start, extent.offset + position + 1)
         return start
 
-    async def _load(self, run: Sequence[Extent], keep: bool) -> list[bytes]:
+    async def _fetch(self, run: Sequence[Extent], keep: bool) -> list[_Packed]:
         if self._cache and (cached := await asyncio.to_thread(self._cached, run)):
             return cached
         first, last = run[0], run[-1]
         size = last.position + last.size - first.position
         data = await self._storage.get_range(self._folder + first.pack, first.position, size)
-        bodies = [memoryview(data)[item.position - first.position :][: item.size] for item in run]
-        return await asyncio.to_thread(self._unpack, run, bodies, keep)
+        packed = [(item, memoryview(data)[item.position - first.position :][: item.size]) for item in run]
+        return await asyncio.to_thread(self._checked, packed, keep)
+
+    async def _unpack(self, packed: Sequence[_Packed]) -> list[tuple[Extent, bytes]]:
+        return await asyncio.to_thread(lambda: [(extent, frames.decompress(body)) for extent, body in packed])
 
     def _path(self, extent: Extent) -> Path:
         assert self._cache
         return self._cache / f"log-{layout.checksum(extent.pack.encode())}-{extent.position}"
 
-    def _cached(self, run: Sequence[Extent]) -> list[bytes] | None:
+    def _cached(self, run: Sequence[Extent]) -> list[_Packed] | None:
         try:
-            return self._unpack(run, [memoryview(self._path(item).read_bytes()) for item in run], keep=False)
+            return self._checked([(item, memoryview(self._path(item).read_bytes())) for item in run], keep=False)
         except (OSError, Corrupt):
             return None
 
-    def _unpack(self, run: Sequence[Extent], bodies: Sequence[memoryview], keep: bool) -> list[bytes]:
-        for extent, body in zip(run, bodies, strict=True):
+    def _checked(self, packed: list[_Packed], keep: bool) -> list[_Packed]:
+        for extent, body in packed:
             if zlib.crc32(body) != extent.crc:
                 raise Corrupt(f"part of {extent.piece.name} is damaged in {self._folder}{extent.pack}")
             if keep and self._cache:
@@ -87,7 +93,7 @@ class LogReader:
                     temporary = self._cache / uuid.uuid4().hex
                     temporary.write_bytes(body)
                     temporary.replace(self._path(extent))
-        return [frames.decompress(body) for body in bodies]
+        return packed
 
 
 def _runs(extents: Sequence[Extent]) -> Iterator[list[Extent]]:
@@ -98,7 +104,6 @@ def _runs(extents: Sequence[Extent]) -> Iterator[list[Extent]]:
             extent.pack == run[-1].pack
             and 0 <= extent.position - run[-1].position - run[-1].size < 4096
             and extent.position - run[0].position < _RUN
-            and len(run) < 32
         ):
             yield run
             run = []

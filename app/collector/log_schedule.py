@@ -17,6 +17,7 @@ _BUSY = 2  # the longest pause for the output of a running task or job
 _ACTOR = 24
 _QUIET = 120
 _RAYS_OWN = 6  # the shortest pause for Ray's own logs, some of which grow with every poll
+_RAYS_OWN_QUIET = 360  # the longest; they are most of a node's files, and many are written only at its start
 _IDLE = Activity()
 
 
@@ -87,7 +88,7 @@ class LogSchedule:
         if is_rewritten(name):
             rounds: float = _QUIET
         elif not file.output:
-            rounds = min(max(quiet, _RAYS_OWN), _QUIET)
+            rounds = min(max(quiet, _RAYS_OWN), _RAYS_OWN_QUIET)
         elif file.worker in activity.busy or file.job in activity.running_jobs:
             rounds = min(quiet, _BUSY)
         else:

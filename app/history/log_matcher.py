@@ -7,7 +7,7 @@ import msgspec
 import re2
 import stringzilla
 
-from app.history.required_text import required_text
+from app.history.required_text import required_texts
 from app.model.errors import BadInput
 
 MAX_PATTERN = 1000
@@ -21,7 +21,7 @@ class Pattern:
         self._literal = text.encode(errors="replace")
         if not 0 < len(self._literal) <= MAX_PATTERN or "\n" in text:
             raise BadInput(f"the text to search for must be one line of 1 to {MAX_PATTERN} bytes")
-        self._regex = None
+        self._regex, self._required = None, [self._literal]
         if regex or ignore_case:
             options = re2.Options()
             options.log_errors, options.never_nl, options.never_capture = False, True, True
@@ -34,10 +34,11 @@ class Pattern:
                 raise BadInput(f"the regular expression is not valid RE2 syntax: {reason}") from None
             if regex and self._regex.programsize > _MAX_PROGRAM:
                 raise BadInput("the regular expression is too complex; use smaller repeat counts")
-            self._literal = b"" if ignore_case else required_text(text).encode(errors="replace")
+            self._required = [] if ignore_case else [part.encode(errors="replace") for part in required_texts(text)]
 
     def find(self, data: bytes, start: int, end: int) -> tuple[int, int] | None:
-        at = stringzilla.find(data, self._literal, start, end) if self._literal else start
+        places = [stringzilla.find(data, text, start, end) for text in self._required] or [start]
+        at = min((place for place in places if place >= 0), default=-1)
         if at < 0:
             return None
         if self._regex is None:

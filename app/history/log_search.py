@@ -18,7 +18,7 @@ from app.history.snapshot import Snapshot
 from app.model.errors import BadInput, Corrupt, Missing
 
 MAX_CONTEXT = 20
-_BATCH = 8 * FRAME_SIZE
+_BATCH = 15 * FRAME_SIZE  # the reader gives 16 frames at a time, each a little short
 _MATCHES_AT_ONCE = 200
 _TURN = 0.1  # seconds after which a search lets the next one have the thread
 # Apart from the default threads, so that slow patterns can delay only each other.

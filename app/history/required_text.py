@@ -11,19 +11,24 @@ _TOKEN = re.compile(
     re.X | re.S,
 )
 _CHANGES_MEANING = re.compile(r"\\Q|\(\?(?!:|P?<)|-\[:")  # quoting, flags, and a range that ends in `[`
+_MAX_ALTERNATIVES = 8  # looking for more, one by one, is no faster than matching
 
 
-def required_text(pattern: str) -> str:
-    """The longest run of plain characters outside all groups; empty if nothing is certain. `pattern` is valid."""
+def required_texts(pattern: str) -> list[str]:
+    """Every match of the valid `pattern` holds one of these; none are given if nothing is certain.
+
+    Each is an alternative's longest run of plain characters outside all groups.
+    """
     if _CHANGES_MEANING.search(pattern):
-        return ""
-    runs, depth = [""], 0
+        return []
+    alternatives, depth = [[""]], 0
     for token, following in itertools.pairwise([*_TOKEN.findall(pattern), " "]):
-        if token == "|" and not depth:
-            return ""
         depth += (token == "(") - (token == ")")
-        if depth or token[0] in ".^$*+?{}()[]\\" or following[0] in "*+?{":
-            runs.append("")
+        if token == "|" and not depth:
+            alternatives.append([""])
+        elif depth or token[0] in ".^$*+?{}()[]\\" or following[0] in "*+?{":
+            alternatives[-1].append("")
         else:
-            runs[-1] += token
-    return max(runs, key=len)
+            alternatives[-1][-1] += token
+    texts = [max(runs, key=len) for runs in alternatives]
+    return texts if all(texts) and len(texts) <= _MAX_ALTERNATIVES else []

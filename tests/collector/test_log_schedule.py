@@ -14,7 +14,8 @@ OUT, CORE, JOB = f"worker-{WORKER}-01000000-7.out", f"python-core-worker-{WORKER
     ("seconds", "activity", "urgency", "due"),
     [
         (400, Activity(), Urgency.ROUTINE, set()),
-        (600, Activity(), Urgency.ROUTINE, {OUT, CORE, JOB}),
+        (600, Activity(), Urgency.ROUTINE, {OUT, JOB}),
+        (1800, Activity(), Urgency.ROUTINE, {OUT, CORE, JOB}),
         (10, Activity(busy={WORKER}), Urgency.ROUTINE, {OUT}),
         (10, Activity(running_jobs={"train"}), Urgency.ROUTINE, {JOB}),
         (10, Activity(actors={WORKER}), Urgency.ROUTINE, set()),

@@ -6,7 +6,7 @@ import pytest
 import re2
 
 from app.history.log_matcher import Pattern
-from app.history.required_text import required_text
+from app.history.required_text import required_texts
 from app.model.errors import BadInput
 
 TOKENS = [*"abab1 é.^$*+?|(){}[]-,", r"\x61", r"\x{62}", r"\141", r"\pL", r"\p{Ll}", r"\w", r"\(", r"\Q", r"\E", r"\b"]
@@ -19,7 +19,8 @@ TOKENS += ["{0}", "{1,}", "{0,2}", "(?i)", "(?:", "(?P<n>", "[^a]", "[]a]", "[[:
         (r"\w+Error:.*lost", "Error:"),
         ("colou?r", "colo"),
         ("(loss|acc)=nan", "=nan"),
-        ("loss|acc", ""),
+        ("loss|a.cc", "loss cc"),
+        ("loss|.", ""),
         ("(?i)error", ""),
         (r"\x41\x42", ""),
         ("[A-[:alpha:]x|y]error", ""),
@@ -27,7 +28,7 @@ TOKENS += ["{0}", "{1,}", "{0,2}", "(?i)", "(?:", "(?P<n>", "[^a]", "[]a]", "[[:
     ],
 )
 def test_the_longest_certain_text_is_taken(pattern, text):
-    assert required_text(pattern) == text
+    assert required_texts(pattern) == text.split()
 
 
 def test_random_patterns_find_what_re2_alone_finds():
@@ -45,5 +46,5 @@ def test_random_patterns_find_what_re2_alone_finds():
         for log in logs:
             expected = alone.search(log)
             assert pattern.find(log, 0, len(log)) == (expected and expected.span()), (text, log)
-            found += bool(expected and required_text(text))
+            found += bool(expected and required_texts(text))
     assert found > 1000
