@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/afterglow demo $(ARGS)
 
 test: lint tools
-	$(ISOLATE) $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	$(ISOLATE) $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

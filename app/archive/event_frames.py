@@ -15,7 +15,7 @@ _BY_NAME = {aspect.value: aspect for aspect in Aspect}
 def pack(events: SessionEvents, level: int = 3) -> bytes:
     packed, rest = [], memoryview(events.tasks)
     for aspect, (size, count) in events.aspects.items():
-        packed.append(frames.frame(Kind.TASKS, rest[:size], count, name=aspect, level=level))
+        packed.append(frames.frame(Kind.TASKS, rest[:size], count, aspect=aspect, level=level))
         rest = rest[size:]
     if events.others:
         packed.append(frames.frame(Kind.EVENTS, events.others, events.other_count, level=level))
@@ -29,5 +29,5 @@ def sort_out(files: Iterable[Path], folder: Path) -> tuple[Path, dict[Aspect, Pa
         outs = {aspect: stack.enter_context(path.open("wb", 1 << 20)) for aspect, path in paths.items()}
         for file in files:
             for frame in frames.scan(file.read_bytes()):
-                outs[_BY_NAME.get(frame.header.name)].write(frame.body)
+                outs[_BY_NAME.get(frame.header.aspect)].write(frame.body)
     return paths[None], {aspect: path for aspect, path in paths.items() if aspect and path.stat().st_size}

@@ -45,6 +45,7 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     lines: int = 0
     name: str = ""
     log: LogPiece | None = None
+    aspect: str = ""  # of task events, if they are all of one
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +82,17 @@ def decompress(body: bytes | memoryview) -> bytes:
 
 
 def frame(
-    kind: Kind, data: bytes | memoryview, lines: int = 0, *, name: str = "", log: LogPiece | None = None, level: int = 3
+    kind: Kind,
+    data: bytes | memoryview,
+    lines: int = 0,
+    *,
+    name: str = "",
+    log: LogPiece | None = None,
+    level: int = 3,
+    aspect: str = "",
 ) -> bytes:
     body = compress(data, level)
-    header = msgspec.json.encode(Header(kind, len(body), len(data), zlib.crc32(body), lines, name, log))
+    header = msgspec.json.encode(Header(kind, len(body), len(data), zlib.crc32(body), lines, name, log, aspect))
     return b"".join((_MAGIC, struct.pack("<I", len(header)), header, body))
 
 

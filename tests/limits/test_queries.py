@@ -90,7 +90,7 @@ async def test_downloads_and_followed_logs_outlast_the_deadline_and_hold_no_turn
 
 
 async def test_a_download_from_storage_outlasts_the_deadline(serve, head, tmp_path):
-    log = random.Random(0).randbytes(3 << 20)
+    log = random.Random(0).randbytes(9 << 20)
     head.logs[events.NODE]["big.log"] = log
     storage, go_on, reads = WatchedStorage(tmp_path / "watched"), asyncio.Event(), []
     app = await serve(storage_object=storage, ray=[f"train={head.url}"], query_timeout=3, max_queries=1)
@@ -105,10 +105,13 @@ async def test_a_download_from_storage_outlasts_the_deadline(serve, head, tmp_pa
             if len(reads) > 1:
                 await go_on.wait()
 
+    async def has_no_turn():
+        return b"--query-timeout" in (await app.request(f"{url}tasks")).data
+
     storage.fault = hold_after_the_first
     async with app.http.get(f"{app.url}{url}logs/file?node_id={events.NODE}&filename=big.log&lines=-1") as download:
         body = asyncio.create_task(download.read())
         await until(lambda: len(reads) > 1, "the download to wait for storage")
-        assert b"--query-timeout" in (await app.request(f"{url}tasks")).data  # the download has the only turn
+        await until(has_no_turn, "the download to have the only turn")
         go_on.set()
         assert await body == log
