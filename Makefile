@@ -8,7 +8,9 @@ ISOLATE := $(shell test "$$(id -u)" = 0 && ls ../shared/tools/loopback-only 2>/d
 demo: .venv/installed
 	$(BIN)/afterglow demo $(ARGS)
 
+# Tests start Afterglow hundreds of times, and where Python may not write bytecode each start would compile it.
 test: lint tools
+	$(BIN)/python -m compileall -q app
 	$(ISOLATE) $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed

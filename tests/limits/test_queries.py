@@ -1,6 +1,7 @@
 """The limits on what a query may cost, and the answers that they must leave alone."""
 
 import asyncio
+import itertools
 import random
 
 import pytest
@@ -99,19 +100,21 @@ async def test_a_download_from_storage_outlasts_the_deadline(serve, head, tmp_pa
     await head.stop()
     url = (await app.sealed())["url"] + "api/v0/"
 
-    async def hold_after_the_first(key):
+    async def hold_after_the_first_two(key):
         if key.endswith(".logs"):
             reads.append(key)
-            if len(reads) > 1:
+            if len(reads) > 2:  # those are read side by side
                 await go_on.wait()
 
-    async def has_no_turn():
-        return b"--query-timeout" in (await app.request(f"{url}tasks")).data
+    limits = itertools.count(1)  # an answer that is cached needs no turn
 
-    storage.fault = hold_after_the_first
+    async def has_no_turn():
+        return b"--query-timeout" in (await app.request(f"{url}tasks?limit={next(limits)}")).data
+
+    storage.fault = hold_after_the_first_two
     async with app.http.get(f"{app.url}{url}logs/file?node_id={events.NODE}&filename=big.log&lines=-1") as download:
         body = asyncio.create_task(download.read())
-        await until(lambda: len(reads) > 1, "the download to wait for storage")
+        await until(lambda: len(reads) > 2, "the download to wait for storage")
         await until(has_no_turn, "the download to have the only turn")
         go_on.set()
         assert await body == log
