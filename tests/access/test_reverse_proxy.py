@@ -1,6 +1,7 @@
 """Afterglow, and its single executable file, in Chromium behind nginx under a prefix."""
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -62,7 +63,9 @@ async def test_nothing_leaves_the_prefix(stored, serve, page, tmp_path, strip):
 @pytest.mark.timeout(900)
 async def test_the_single_file_serves_a_stored_session_with_no_python(stored, folders, page, tmp_path, cleanup):
     build = [sys.executable, ROOT / "config/binary/build.py", tmp_path / "dist"]
-    await asyncio.to_thread(subprocess.run, build, check=True)
+    await asyncio.to_thread(
+        subprocess.run, build, check=True, env=os.environ | {"PYINSTALLER_ZLIB_COMPRESSION_LEVEL": "1"}
+    )
     (empty := tmp_path / "empty").mkdir()
     shutil.move(tmp_path / "dist/afterglow", empty)
     bare = [shutil.which("env"), "-i", "-C", empty, f"PATH={empty}", f"HOME={empty}", f"TMPDIR={tmp_path}"]

@@ -102,7 +102,7 @@ def test_the_image_runs_without_root_and_without_ray(buildah, tmp_path):
     pack_wheels(tmp_path / "wheels")
     base = buildah("from", "scratch")
     buildah("add", base, tmp_path / "root", "/")
-    variables = ["PATH=/bin", "PYTHONPATH=/tools", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
+    variables = ["PATH=/bin", "PYTHONPATH=/tools", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels", "PIP_COMPILE=0"]
     buildah("config", *(f"--env={variable}" for variable in variables), base)
     buildah("commit", "--rm", base, "localhost/base")
 
