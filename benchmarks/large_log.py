@@ -45,7 +45,7 @@ def write_log(path):
 
 
 async def against_decompression(app, search, frames):
-    """The seconds that a search takes, and their ratio to those of decompressing the log just before."""
+    """The ratio of a search's time to that of decompressing the log just before, and the search's seconds."""
     reader, began = zstandard.ZstdDecompressor(), time.thread_time()
     for frame in frames:
         reader.decompress(frame)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import uuid
 import zlib
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from app.aio.tasks import map_ahead
@@ -28,17 +28,12 @@ class LogReader:
     ) -> AsyncIterator[bytes]:
         """Bytes `start` to `end` of one log. `keep` adds what is fetched to the local cache."""
         wanted = [item for item in extents if item.end > start and (end is None or item.offset < end)]
-        runs = _runs([item for item in wanted if item.raw])
-        async with contextlib.aclosing(map_ahead(lambda run: self._fetch(run, keep), runs, 1)) as fetched:
-            async for run in fetched:
-                groups = (run[at : at + _UNPACKED] for at in range(0, len(run), _UNPACKED))
-                async with contextlib.aclosing(map_ahead(self._unpack, groups, 1)) as unpacked:
-                    async for group in unpacked:
-                        for extent, data in group:
-                            piece = data[max(start - extent.offset, 0) : None if end is None else end - extent.offset]
-                            start = max(start, extent.end)
-                            if piece:
-                                yield piece
+        async with contextlib.aclosing(self._frames([item for item in wanted if item.raw], keep)) as found:
+            async for extent, data in found:
+                piece = data[max(start - extent.offset, 0) : None if end is None else end - extent.offset]
+                start = max(start, extent.end)
+                if piece:
+                    yield piece
 
     async def tail_start(self, extents: Sequence[Extent], lines: int, start: int, end: int | None) -> int:
         """Where the last `lines` lines of a range begin."""
@@ -61,6 +56,16 @@ class LogReader:
                 if lines == 0:
                     return max(start, extent.offset + position + 1)
         return start
+
+    async def _frames(self, extents: Sequence[Extent], keep: bool) -> AsyncGenerator[tuple[Extent, bytes], None]:
+        """Fetching and decompressing each stay one step ahead."""
+        async with contextlib.aclosing(map_ahead(lambda run: self._fetch(run, keep), _runs(extents), 1)) as fetched:
+            async for run in fetched:
+                groups = (run[at : at + _UNPACKED] for at in range(0, len(run), _UNPACKED))
+                async with contextlib.aclosing(map_ahead(self._unpack, groups, 1)) as unpacked:
+                    async for group in unpacked:
+                        for frame in group:
+                            yield frame
 
     async def _fetch(self, run: Sequence[Extent], keep: bool) -> list[_Packed]:
         if self._cache and (cached := await asyncio.to_thread(self._cached, run)):

@@ -11,38 +11,43 @@ from app.archive import event_frames, frames, task_sql
 from app.archive.engine import Connection
 
 _PART_FILE = "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048, WRITE_BLOOM_FILTER false"
-_SMALLER = (16 << 20, 2 << 20)  # bytes of JSON; for long tracebacks or runtime environments, or beside other work
+# Bytes of JSON, tried in turn; None is all at once. Long tracebacks or runtime environments, or other work, need less.
+_PIECE_SIZES = (None, 16 << 20, 2 << 20)
 
 
 def fold(cursor: Connection, files: Sequence[Path], scratch: Path, target: Path) -> list[Path]:
     """The parts, whose paths begin with `target`. `scratch` is made and removed. This blocks."""
-
-    def write(sql: str, number: int) -> Path:
-        path = scratch / f"{number}.parquet"
-        cursor.execute(f"COPY ({sql}) TO {task_sql.literal(path)} ({_PART_FILE})")
-        return path
-
-    def in_pieces(size: int, *smaller: int) -> list[Path]:
-        written, events = [], scratch / "piece.zst"
-        try:
-            for number, piece in enumerate(_pieces(files, size)):
-                events.write_bytes(frames.compress(piece, 1))
-                written.append(write(task_sql.fold(events), number))
-        except duckdb.OutOfMemoryException:
-            if not smaller:
-                raise
-            return in_pieces(*smaller)
-        return written
-
     scratch.mkdir()
     try:
-        try:
-            parts = [write(task_sql.fold(*event_frames.sort_out(files, scratch)), 0)]
-        except duckdb.OutOfMemoryException:
-            parts = in_pieces(*_SMALLER)
+        for size in _PIECE_SIZES:
+            try:
+                parts = _write(cursor, _statements(files, scratch, size), scratch)
+                break
+            except duckdb.OutOfMemoryException:
+                if size == _PIECE_SIZES[-1]:
+                    raise
         return [path.replace(f"{target}-{path.name}") for path in parts]
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _write(cursor: Connection, statements: Iterator[str], folder: Path) -> list[Path]:
+    parts = []
+    for number, sql in enumerate(statements):
+        parts.append(folder / f"{number}.parquet")
+        cursor.execute(f"COPY ({sql}) TO {task_sql.literal(parts[-1])} ({_PART_FILE})")
+    return parts
+
+
+def _statements(files: Sequence[Path], scratch: Path, size: int | None) -> Iterator[str]:
+    """The SQL of each part. Run one before taking the next, which replaces its input."""
+    if size is None:
+        yield task_sql.fold(*event_frames.sort_out(files, scratch))
+        return
+    events = scratch / "piece.zst"
+    for piece in _pieces(files, size):
+        events.write_bytes(frames.compress(piece, 1))
+        yield task_sql.fold(events)
 
 
 def _pieces(files: Sequence[Path], size: int) -> Iterator[bytes]:

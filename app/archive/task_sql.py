@@ -50,6 +50,14 @@ def parquet(paths: Iterable[Path]) -> str:
     return f"read_parquet([{', '.join(map(literal, escaped))}], hive_partitioning = false)"
 
 
+def json_lines(path: Path, columns: Mapping[str, str], *options: str) -> str:
+    """Reads the named columns, with their types. What cannot be read is null."""
+    shape = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
+    # Without `records`, DuckDB first reads 20,000 lines to guess what it has been told.
+    usual = "format = 'newline_delimited', records = true, ignore_errors = true, hive_partitioning = false"
+    return f"read_json({', '.join([literal(path), usual, f'columns = {{{shape}}}', *options])})"
+
+
 def _hex(column: str) -> str:
     return f"lower(hex(try(from_base64({column}))))"
 
@@ -130,13 +138,9 @@ def _tidied(spans: str, when: str) -> str:
 
 
 def _read(events: Path, names: Iterable[str]) -> str:
-    payloads = [payload for payload, name in _NAMES.items() if name in names]
-    columns = ", ".join(f"{payload}: {literal(_PAYLOADS[payload])}" for payload in payloads)
-    # Without `records`, DuckDB first reads 20,000 lines to guess what it has been told.
-    return f"""SELECT {", ".join(f"{payload} AS {_NAMES[payload]}" for payload in payloads)}
-        FROM read_json({literal(events)}, format = 'newline_delimited', compression = 'zstd', records = true,
-            columns = {{{columns}}}, ignore_errors = true, hive_partitioning = false,
-            maximum_object_size = {MAX_EVENT + 1024})"""
+    payloads = {payload: _PAYLOADS[payload] for payload, name in _NAMES.items() if name in names}
+    source = json_lines(events, payloads, "compression = 'zstd'", f"maximum_object_size = {MAX_EVENT + 1024}")
+    return f"SELECT {', '.join(f'{payload} AS {_NAMES[payload]}' for payload in payloads)} FROM {source}"
 
 
 def _sources(events: Path, sorted_out: Mapping[Aspect, Path]) -> str:

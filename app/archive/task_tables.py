@@ -65,8 +65,7 @@ def write_endings(path: Path, endings: Iterable[Json]) -> str:
     """Returns SQL that reads them back. This blocks."""
     endings = (ending for ending in endings if 0 < ending["ms"] < 2**53)
     path.write_bytes(b"".join(orjson.dumps(ending, option=orjson.OPT_APPEND_NEWLINE) for ending in endings))
-    return f"""(FROM read_json({literal(path)}, format = 'newline_delimited', hive_partitioning = false,
-        ignore_errors = true, records = true, columns = {{id: 'VARCHAR', ms: 'BIGINT', message: 'VARCHAR'}}))"""
+    return f"(FROM {task_sql.json_lines(path, {'id': 'VARCHAR', 'ms': 'BIGINT', 'message': 'VARCHAR'})})"
 
 
 async def write_all(

@@ -14,7 +14,7 @@ from app.archive import frames, task_sql
 from app.archive.engine import Connection
 from app.archive.rows import Table
 from app.archive.task_json import NOT_DRIVER
-from app.archive.task_sql import literal, parquet
+from app.archive.task_sql import parquet
 from app.history.cache import Snapshots
 from app.history.task_files import TaskFiles, task_files
 from app.model.errors import Corrupt, NewerFormat
@@ -75,11 +75,7 @@ def _append(path: Path, record: Record, rows: Iterable[Json]) -> None:
 def _read(path: Path, columns: str) -> str:
     path.touch()
     types = (column.partition(":") for column in f"{_KEY} {columns}".split())
-    shape = ", ".join(f"{literal(name)}: {literal(kind or 'VARCHAR')}" for name, _, kind in types)
-    return (
-        f"read_json({literal(path)}, format = 'newline_delimited', columns = {{{shape}}}, ignore_errors = true, "
-        "records = true, hive_partitioning = false)"
-    )
+    return task_sql.json_lines(path, {name: kind or "VARCHAR" for name, _, kind in types})
 
 
 def _connect(folder: Path, tasks: Sequence[tuple[Record, TaskFiles]]) -> Connection:

@@ -120,7 +120,7 @@ def mask_event_lines(lines: bytes) -> bytes:
     return b"".join(pieces)
 
 
-mask_task_lines = mask_event_lines
+mask_task_lines = mask_event_lines  # a released name
 
 
 def _may_hold_secret(data: bytes) -> bool:

@@ -37,7 +37,7 @@ ASPECTS = {
     "TASK_LIFECYCLE_EVENT": Aspect.LIFECYCLE,
     "TASK_PROFILE_EVENT": Aspect.PROFILE,
 }
-TASK_TYPES = frozenset(ASPECTS)
+TASK_TYPES = frozenset(ASPECTS)  # a released name
 _BY_NUMBER = {str(number): state for number, state in enumerate(TASK_STATES, 1)}
 
 
