@@ -14,6 +14,7 @@ import orjson
 from aiohttp import web
 
 NODES, WORKERS, OWN_LOGS = 5, 50, 49  # with five files for each worker, and a job's log, 300 files a node
+FAULTY = (1, 2)  # this agent fails for one minute in ten, so its logs are read through the head at times
 BEGAN = time.time()
 QUIET_SINCE = email.utils.formatdate(BEGAN - 3600, usegmt=True)
 
@@ -32,6 +33,17 @@ def file_names():
         names += [f"worker-{worker}-01000000-7.{end}" for end in ("out", "err")]
         names += [f"python-core-worker-{worker}_7.log", f"events/event_{worker}.log", f"export_events/{worker}.log"]
     return names
+
+
+def is_printing(cluster, node, name):
+    return cluster % 20 == 0 and node == 0 and name == "job-driver-train.log"
+
+
+def log(cluster, node, name):
+    if name == "raylet.out":
+        return f"node_id={node_id(cluster, node)}\n".encode()
+    lines = int(time.time() - BEGAN) if is_printing(cluster, node, name) else len(name) % 2 * 20
+    return b"a line of some log\n" * lines
 
 
 def summary(cluster, node, port):
@@ -57,11 +69,14 @@ def handler(port):
         _, _, cluster, node = map(int, request.transport.get_extra_info("sockname")[0].split("."))
         path, busy = request.path, cluster % 20 == 0
         if path.startswith("/logs/"):
-            printing = busy and node == 1 and path.endswith("train.log")
-            data = b"a line of some log\n" * (int(time.time() - BEGAN) if printing else len(path) % 2 * 20)
-            data = f"node_id={node_id(cluster, node - 1)}\n".encode() if path.endswith("raylet.out") else data
-            part, headers = data[request.http_range], {} if printing else {"Last-Modified": QUIET_SINCE}
+            name = path.removeprefix("/logs/")
+            if (cluster, node - 1) == FAULTY and int(time.time() - BEGAN) % 600 >= 540:
+                return web.Response(status=503)
+            part = log(cluster, node - 1, name)[request.http_range]
+            headers = {} if is_printing(cluster, node - 1, name) else {"Last-Modified": QUIET_SINCE}
             return web.Response(body=part, status=206 if part else 416, headers=headers)
+        if path == "/api/v0/logs/file":
+            return web.Response(body=log(cluster, int(request.query["node_id"][-1]), request.query["filename"]))
         if path == "/api/version":
             body = {"ray_version": "2.61.0", "session_name": f"session_2026-01-01_00-00-00_000000_{cluster}"}
         elif path == "/api/jobs/":

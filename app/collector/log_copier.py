@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import enum
 import zlib
 from collections.abc import Container
 
@@ -18,6 +19,12 @@ from app.ray_api.log_sources import ROTATIONS, LogSource
 
 _ANCHOR = 256  # bytes before the cursor, read again to see that the file is still the same
 _BUFFER = 1 << 20
+
+
+class _Found(enum.Enum):
+    SAME = enum.auto()
+    ANOTHER = enum.auto()
+    NOTHING = enum.auto()
 
 
 def is_rewritten(name: str) -> bool:
@@ -60,13 +67,16 @@ class LogCopier:
         before = self._places[node, name]
         if before.offset == 0:
             newer = [f"{name}.{n}" for n in reversed(ROTATIONS) if f"{name}.{n}" in listed]
-        elif await self._continue(source, before, name):
+        elif (found := await self._continue(source, before, name)) is _Found.SAME:
             return self._places[node, name] != before
-        elif is_rewritten(name):
-            self._places[node, name] = LogPiece(node, name, 0, 0, epoch=before.epoch + 1)
+        elif not is_rewritten(name) and (passed := await self._follow_rotation(source, before)) is not None:
+            newer = passed
+        elif found is _Found.NOTHING:  # a head says this too when an agent is slow, so the file may be unchanged
+            return False
+        else:  # it was truncated or replaced: unless Ray rewrites it, what it holds now is added to what it held
             newer = []
-        else:
-            newer = await self._follow_rotation(source, before)
+            if is_rewritten(name):
+                self._places[node, name] = LogPiece(node, name, 0, 0, epoch=before.epoch + 1)
         for file in (*newer, name):
             await self._continue(source, replace(self._places[node, name], cursor=0, anchor=0), file)
         return self._places[node, name] != before
@@ -79,17 +89,17 @@ class LogCopier:
                 del self._buffer[:count]
                 self._buffered -= size
 
-    async def _follow_rotation(self, source: LogSource, at: LogPiece) -> list[str]:
-        """Finishes the file under its new name, and returns those that came after it."""
+    async def _follow_rotation(self, source: LogSource, at: LogPiece) -> list[str] | None:
+        """Finishes the file under its new name, and returns those that came after it. None if it has no such name."""
         passed: list[str] = []
         for number in ROTATIONS:
-            if await self._continue(source, at, f"{at.name}.{number}"):
+            if await self._continue(source, at, f"{at.name}.{number}") is _Found.SAME:
                 return passed
             passed.insert(0, f"{at.name}.{number}")
-        return []  # it was truncated or replaced: what it holds now is added to what it held
+        return None
 
-    async def _continue(self, source: LogSource, at: LogPiece, file: str) -> bool:
-        """Copies `file` from the cursor on. False if it is not the file that the cursor is in.
+    async def _continue(self, source: LogSource, at: LogPiece, file: str) -> _Found:
+        """Copies `file` from the cursor on, if it is the file that the cursor is in.
 
         The cursor moves only with new bytes, so an empty successor cannot hide a second rotation.
         """
@@ -101,13 +111,13 @@ class LogCopier:
                     if before is None:
                         before, block = block[:overlap], block[overlap:]
                         if len(before) < overlap or zlib.crc32(before) != at.anchor:
-                            return False
+                            return _Found.ANOTHER
                     if block:
                         at = await self._add(source, at, before, block)
                         before = (before + block[-_ANCHOR:])[-_ANCHOR:]
         except Missing:
-            return False
-        return before is not None
+            return _Found.NOTHING
+        return _Found.ANOTHER if before is None else _Found.SAME
 
     async def _add(self, source: LogSource, at: LogPiece, before: bytes, block: bytes) -> LogPiece:
         if source not in self.confirmed:

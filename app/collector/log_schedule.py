@@ -3,6 +3,7 @@
 import random
 import re
 import time
+from collections.abc import Iterable
 
 import msgspec
 
@@ -29,36 +30,29 @@ class _File(msgspec.Struct, gc=False):  # there may be millions, which the garba
     changed: float = 0.0
     size: int = 0
     spread: float = 1.0  # keeps files that were found together from coming due together
-    latest: float = 0.0  # when it is due even if nothing runs
-    retired: bool = False
-
-
-def _is_stirred(file: _File, activity: Activity) -> bool:
-    if file.worker in activity.dead:
-        return True
-    return file.output and (
-        file.worker in activity.busy or file.worker in activity.actors or file.job in activity.running_jobs
-    )
 
 
 class LogSchedule:
     def __init__(self, interval: float) -> None:
         self._interval = interval
         self._files: dict[str, _File] = {}
+        self._latest: dict[str, float] = {}  # when each file that is not retired is due even if nothing runs
+        self._by_writer: dict[str, list[str]] = {}  # by worker or job
 
     def add(self, name: str) -> None:
         if name not in self._files:
             worker, job = _WORKER.match(name), _JOB.fullmatch(name)
             output = bool(job or (worker and worker[1] == "worker") or name.startswith("serve/"))
             self._files[name] = _File(worker and worker[2], job and job[1], output, spread=random.uniform(0.75, 1))
+            self._latest[name] = 0.0
+            if writer := (worker and worker[2]) or (job and job[1]):
+                self._by_writer.setdefault(writer, []).append(name)
 
     def due(self, activity: Activity, urgency: Urgency, *, whole_files: bool) -> list[str]:
         """Output first. `whole_files` says that each pull costs the file's whole size."""
-        now = time.monotonic()
-        names, soon, routine = [], now + self._interval / 2, urgency is Urgency.ROUTINE
-        for name, file in self._files.items():
-            if file.retired or (routine and soon < file.latest and not _is_stirred(file, activity)):
-                continue
+        names, soon = [], time.monotonic() + self._interval / 2
+        for name in self._stirred_or_late(activity, soon) if urgency is Urgency.ROUTINE else self._latest:
+            file = self._files[name]
             waited = soon - file.pulled
             if whole_files and urgency < Urgency.JOB_END and file.pulled and waited < file.size / 1e6:
                 continue
@@ -72,6 +66,9 @@ class LogSchedule:
                 names.append(name)
         return sorted(names, key=lambda name: not self._files[name].output)
 
+    def is_first_pull(self, name: str) -> bool:
+        return not self._files[name].pulled
+
     def is_last_pull(self, name: str, activity: Activity) -> bool:
         return self._files[name].worker in activity.dead
 
@@ -80,8 +77,19 @@ class LogSchedule:
         if grew or not file.pulled:
             # A file that is empty when found gives no hint of its age, and mostly stays empty.
             file.changed = now - (quiet_for if size else _ACTOR * self._interval)
-        file.pulled, file.size, file.retired = now, size, last
-        file.latest = now + self._pause(name, file, _IDLE)
+        file.pulled, file.size = now, size
+        if last:
+            self._latest.pop(name, None)
+        else:
+            self._latest[name] = now + self._pause(name, file, _IDLE)
+
+    def _stirred_or_late(self, activity: Activity, soon: float) -> Iterable[str]:
+        """The few files that a routine round need look at."""
+        names = [name for name, latest in self._latest.items() if latest <= soon]
+        for writers in (activity.dead, activity.busy, activity.actors, activity.running_jobs):
+            for writer in self._by_writer.keys() & writers:
+                names += [name for name in self._by_writer[writer] if name in self._latest]
+        return dict.fromkeys(names)
 
     def _pause(self, name: str, file: _File, activity: Activity) -> float:
         quiet = 2 * (file.pulled - file.changed) / self._interval

@@ -144,9 +144,10 @@ class SessionLogs:
         logs = self._nodes[key]
 
         async def pull(name: str) -> None:
-            last = logs.schedule.is_last_pull(name, activity)
+            first, last = logs.schedule.is_first_pull(name), logs.schedule.is_last_pull(name, activity)
             grew = await copier.copy(source, key, name, logs.listing)
-            logs.schedule.pulled(name, grew=grew, quiet_for=source.quiet_for, size=copier.size(key, name), last=last)
+            quiet_for = source.quiet_for if grew or first else 0.0  # it parses dates, which most pulls can do without
+            logs.schedule.pulled(name, grew=grew, quiet_for=quiet_for, size=copier.size(key, name), last=last)
 
         due = logs.schedule.due(activity, urgency, whole_files=isinstance(source, HeadLogs))
         await map_limited(pull, due, 4 if urgency is Urgency.END else 1)

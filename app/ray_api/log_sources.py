@@ -24,7 +24,10 @@ Listing = dict[str, object]  # for each file, something that changes when it doe
 
 
 class LogSource(ABC):
-    quiet_for = 0.0  # how long the file that was last read had gone unchanged, where that is known
+    @property
+    def quiet_for(self) -> float:
+        """How long the file that was last read had gone unchanged, where that is known."""
+        return 0.0
 
     @abstractmethod
     async def list(self) -> Listing: ...
@@ -111,6 +114,15 @@ class AgentLogs(LogSource):
     def __init__(self, agent: RayClient, node_id: str) -> None:
         self.agent, self._node = agent, node_id.encode()
         self._proof: tuple[str, int] | None = None
+        self._dates = ("", "")  # of the last answer, and of its file
+
+    @property
+    def quiet_for(self) -> float:
+        try:
+            now, changed = map(parsedate_to_datetime, self._dates)
+            return (now - changed).total_seconds()
+        except (ValueError, TypeError, OverflowError):
+            return 0.0
 
     async def list(self) -> Listing:
         """From the agent's index pages, which still answer when the head is gone."""
@@ -133,7 +145,7 @@ class AgentLogs(LogSource):
                 raise Missing(name)
             if response.status not in (200, 206, 416):
                 raise BadAnswer(f"the agent answered HTTP {response.status} for {name}")
-            self.quiet_for = _age(response)
+            self._dates = (response.headers.get("Date", ""), response.headers.get("Last-Modified", ""))
             if response.status != 416:
                 async for block in _blocks(response, 0 if response.status == 206 else start):
                     yield block
@@ -149,14 +161,6 @@ class AgentLogs(LogSource):
                 self._proof = (name, start + found)
                 return
         raise BadAnswer(f"{self.agent.endpoint.place} does not serve the logs of node {self._node.decode()}")
-
-
-def _age(response: aiohttp.ClientResponse) -> float:
-    try:
-        now, changed = (parsedate_to_datetime(response.headers[name]) for name in ("Date", "Last-Modified"))
-        return (now - changed).total_seconds()
-    except (KeyError, ValueError, TypeError):
-        return 0.0
 
 
 async def _blocks(response: aiohttp.ClientResponse, skip: int) -> AsyncGenerator[bytes, None]:

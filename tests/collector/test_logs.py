@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+from aiohttp import web
 
 from tests.support import events
 from tests.support.events import NODE, SESSION
@@ -141,6 +142,24 @@ async def test_r6_a_restarted_head_and_raylet_overwrite_nothing(app, head):
     assert await app.log(first, NODE, "same.log") == b"first node\n"
     assert await app.log(first, new_node, "same.log") == b"second node, and longer\n"
     assert await app.log(other, NODE, "same.log") == b"second session\n"
+
+
+@pytest.mark.parametrize("failures", [1, 6])
+async def test_a_log_that_the_head_fails_to_send_for_a_moment_is_not_stored_twice(app, head, failures):
+    head.agent, head.logs[NODE]["x.log"] = True, b"from the agent\n"
+    await sweep(app)
+
+    async def slow_agent(request):
+        if request.query["filename"].startswith("x.log") and len(head.asked("filename=x.log")) >= failures:
+            del head.answers["/api/v0/logs/file"]
+        return web.Response(status=500)
+
+    head.agent, head.answers["/api/v0/logs/file"] = False, slow_agent
+    await sweep(app)
+    head.logs[NODE]["x.log"] += b"through the head\n"
+    await sweep(app)
+    await head.stop()
+    assert await app.log(await app.sealed(), NODE, "x.log") == b"from the agent\nthrough the head\n"
 
 
 async def test_a_failure_event_pulls_output_at_once(serve, head):
