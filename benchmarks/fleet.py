@@ -21,6 +21,9 @@ from tests.support.needs import ROOT
 from tests.support.processes import free_port, running, until
 from tests.support.service import Process
 
+# Each cluster posts one event, which is a change: the next wide poll stores its gauges, after a rest of up to 300 s.
+SETTLING = 330
+
 
 def kubernetes_reads(server):
     """The API server's own count of reads of RayClusters and pods."""
@@ -29,6 +32,16 @@ def kubernetes_reads(server):
         r'^apiserver_request_total\{.*resource="(?:rayclusters|pods)".*verb="(?:GET|LIST)".*\} (\S+)', text, re.M
     )
     return sum(map(float, counters))
+
+
+def report_writes(storage, count, since):
+    written = [
+        path.relative_to(storage) for path in storage.rglob("*") if path.is_file() and path.stat().st_mtime > since
+    ]
+    printing = {f"ray-{number}" for number in range(0, count, 20)}
+    quiet = [str(path) for path in written if not printing & set(path.parts)]
+    note = " ".join([f"{len(written) - len(quiet)} for printing ones", *quiet[:20]])
+    report("storage writes for quiet clusters", len(quiet), 0, note=note)
 
 
 async def main(server, kube, folder, count, seconds):
@@ -53,17 +66,10 @@ async def main(server, kube, folder, count, seconds):
                 pulled = now
                 await asyncio.sleep(15)
             report("first pull of every file", time.monotonic() - began, unit=" s")
-            await asyncio.sleep(20)
             began, used = time.time(), cpu(app)
-            await asyncio.sleep(seconds)
-            report("CPU", (cpu(app) - used) / (time.time() - began), 0.5, " cores", f"over {seconds:g} s")
-            written = [
-                path for path in (folder / "history").rglob("*") if path.is_file() and path.stat().st_mtime > began
-            ]
-            printing = {f"ray-{number}" for number in range(0, count, 20)}
-            quiet = [str(path.relative_to(folder)) for path in written if not printing & set(path.parts)]
-            note = " ".join([f"{len(written) - len(quiet)} for printing ones", *quiet[:20]])
-            report("storage writes for quiet clusters", len(quiet), 0, note=note)
+            await asyncio.sleep(SETTLING + seconds)
+            report("CPU", (cpu(app) - used) / (time.time() - began), 0.5, " cores", f"over {SETTLING + seconds:g} s")
+            report_writes(folder / "history", count, began + SETTLING)
             report("peak memory", memory(app), 1024, " MiB")
             assert {record["problem"] for record in await app.sessions()} == {None}
         finally:

@@ -1,5 +1,6 @@
 """When to ask for each log of a node: asking costs a request, and most files are quiet."""
 
+import heapq
 import random
 import re
 import time
@@ -30,13 +31,16 @@ class _File(msgspec.Struct, gc=False):  # there may be millions, which the garba
     changed: float = 0.0
     size: int = 0
     spread: float = 1.0  # keeps files that were found together from coming due together
+    latest: float = 0.0  # when it is due even if nothing runs
+    retired: bool = False
 
 
 class LogSchedule:
     def __init__(self, interval: float) -> None:
         self._interval = interval
         self._files: dict[str, _File] = {}
-        self._latest: dict[str, float] = {}  # when each file that is not retired is due even if nothing runs
+        self._resting: list[tuple[float, str]] = []  # a heap, by `latest`; a pull leaves the entry before it behind
+        self._late: dict[str, None] = {}  # past their `latest`, in order
         self._by_writer: dict[str, list[str]] = {}  # by worker or job
 
     def add(self, name: str) -> None:
@@ -44,15 +48,17 @@ class LogSchedule:
             worker, job = _WORKER.match(name), _JOB.fullmatch(name)
             output = bool(job or (worker and worker[1] == "worker") or name.startswith("serve/"))
             self._files[name] = _File(worker and worker[2], job and job[1], output, spread=random.uniform(0.75, 1))
-            self._latest[name] = 0.0
+            self._late[name] = None
             if writer := (worker and worker[2]) or (job and job[1]):
                 self._by_writer.setdefault(writer, []).append(name)
 
     def due(self, activity: Activity, urgency: Urgency, *, whole_files: bool) -> list[str]:
         """Output first. `whole_files` says that each pull costs the file's whole size."""
         names, soon = [], time.monotonic() + self._interval / 2
-        for name in self._stirred_or_late(activity, soon) if urgency is Urgency.ROUTINE else self._latest:
+        for name in self._stirred_or_late(activity, soon) if urgency is Urgency.ROUTINE else self._files:
             file = self._files[name]
+            if file.retired:
+                continue
             waited = soon - file.pulled
             if whole_files and urgency < Urgency.JOB_END and file.pulled and waited < file.size / 1e6:
                 continue
@@ -77,18 +83,22 @@ class LogSchedule:
         if grew or not file.pulled:
             # A file that is empty when found gives no hint of its age, and mostly stays empty.
             file.changed = now - (quiet_for if size else _ACTOR * self._interval)
-        file.pulled, file.size = now, size
-        if last:
-            self._latest.pop(name, None)
-        else:
-            self._latest[name] = now + self._pause(name, file, _IDLE)
+        file.pulled, file.size, file.retired = now, size, last
+        file.latest = now + self._pause(name, file, _IDLE)
+        self._late.pop(name, None)
+        if not last:
+            heapq.heappush(self._resting, (file.latest, name))
 
     def _stirred_or_late(self, activity: Activity, soon: float) -> Iterable[str]:
         """The few files that a routine round need look at."""
-        names = [name for name, latest in self._latest.items() if latest <= soon]
+        while self._resting and self._resting[0][0] <= soon:
+            latest, name = heapq.heappop(self._resting)
+            if latest == self._files[name].latest:
+                self._late[name] = None
+        names = list(self._late)
         for writers in (activity.dead, activity.busy, activity.actors, activity.running_jobs):
             for writer in self._by_writer.keys() & writers:
-                names += [name for name in self._by_writer[writer] if name in self._latest]
+                names += self._by_writer[writer]
         return dict.fromkeys(names)
 
     def _pause(self, name: str, file: _File, activity: Activity) -> float:

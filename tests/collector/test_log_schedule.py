@@ -34,3 +34,21 @@ def test_files_quiet_for_an_hour_come_due(monkeypatch, seconds, activity, urgenc
         schedule.pulled(name, grew=True, quiet_for=3600, size=10, last=False)
     now[0] += seconds
     assert set(schedule.due(activity, urgency, whole_files=False)) == due
+
+
+def test_a_late_file_stays_due_until_it_is_pulled_and_then_rests_again(monkeypatch):
+    now = [10_000.0]
+    monkeypatch.setattr(log_schedule.time, "monotonic", lambda: now[0])
+    schedule = log_schedule.LogSchedule(5)
+    schedule.add(OUT)
+
+    def due_after(seconds):
+        now[0] += seconds
+        return schedule.due(Activity(), Urgency.ROUTINE, whole_files=False)
+
+    for _ in range(3):
+        assert due_after(0) == due_after(5) == [OUT]
+        schedule.pulled(OUT, grew=True, quiet_for=3600, size=10, last=False)
+        assert (due_after(400), due_after(200)) == ([], [OUT])
+    schedule.pulled(OUT, grew=False, quiet_for=0, size=10, last=True)
+    assert due_after(10_000) == []
