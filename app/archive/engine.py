@@ -29,6 +29,7 @@ class Engine:
         self._database = duckdb.connect(
             config={
                 "threads": 1,
+                "async_threads": 0,  # files are local, and each hand-over to another thread costs more than a read
                 "memory_limit": memory,
                 "temp_directory": str(scratch / f"spill-{name}"),
                 "allocator_background_threads": True,  # else freed memory is kept until the next query

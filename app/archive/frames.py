@@ -1,6 +1,7 @@
 """Frames: checksummed zstd, each behind a header that `zstd -d` skips. Damage costs one frame only."""
 
 import struct
+import threading
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,11 @@ from app.model.errors import Corrupt
 _MAGIC = struct.pack("<I", 0x184D2A5A)  # one of zstd's skippable frames
 MAX_FRAME = 1 << 30
 _FASTEST = zstandard.ZstdCompressionParameters.from_level(1, hash_log=12, write_content_size=1)
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.fastest = zstandard.ZstdCompressor(compression_params=_FASTEST)
 
 
 class Kind(StrEnum):
@@ -63,12 +69,13 @@ class Frame:
         return decompress(self.body)
 
 
+_own = _PerThread()
 _header = msgspec.json.Decoder(Header)
 
 
 def compress(data: bytes | memoryview, level: int = 3) -> bytes:
     if level == 1:  # what ingest uses; a table that fits the CPU's cache is a fifth faster, for 8% more bytes
-        return zstandard.ZstdCompressor(compression_params=_FASTEST).compress(data)
+        return _own.fastest.compress(data)
     return zstandard.ZstdCompressor(level).compress(data)
 
 

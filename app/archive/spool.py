@@ -217,7 +217,7 @@ class Spool:
         if prepared and not file.taken:
             # On a full disk the upload must go on, since it frees room; sealing fetches what is missing.
             with contextlib.suppress(OSError):
-                await (await self._workspaces.get(key)).take(*prepared)
+                await (await self._workspaces.get(key)).take(*prepared, sound=True)
                 file.taken = True
         return prepared
 

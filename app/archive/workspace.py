@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.aio.tasks import map_limited, uninterrupted
-from app.archive import frames, layout, log_index, task_parts
+from app.archive import frames, layout, log_index, raw_objects, task_parts
 from app.archive.engine import Engine
 from app.archive.frames import Frame, Kind
 from app.model.errors import Corrupt
@@ -46,11 +46,11 @@ class Workspace:
         self._tail: tuple[frozenset[Path], Parts] | None = None
         self._taking, self._folding = asyncio.Lock(), asyncio.Lock()
 
-    async def take(self, object_key: str, data: bytes) -> None:
-        """Takes in one raw object, once."""
+    async def take(self, object_key: str, data: bytes, *, sound: bool = False) -> None:
+        """Takes in one raw object, once. `sound` says that the checksum in its key was just made from `data`."""
         async with self._taking:
             if _name(object_key) not in await self._names():
-                await uninterrupted(self._take(object_key, data))
+                await uninterrupted(self._take(object_key, data, sound))
 
     async def catch_up(self, *, logs_only: bool = False) -> Sequence[ObjectInfo]:
         """Takes in what storage has and this copy lacks. Returns all raw objects."""
@@ -152,23 +152,24 @@ class Workspace:
                 return
         await self.take(item.key, await self._storage.get(item.key))
 
-    async def _take(self, object_key: str, data: bytes) -> None:
-        self._pending |= await asyncio.to_thread(self._write, object_key, data)
+    async def _take(self, object_key: str, data: bytes, sound: bool) -> None:
+        self._pending |= await asyncio.to_thread(self._write, object_key, data, sound)
         (await self._names()).add(_name(object_key))
         self.version += 1
         self._changed = time.monotonic()
 
-    def _write(self, object_key: str, data: bytes) -> dict[Path, int]:
+    def _write(self, object_key: str, data: bytes, sound: bool) -> dict[Path, int]:
         name, found = _name(object_key), list(frames.scan(data))
         pending = {}
         if layout.pack_index_size(object_key) is None:
             side = [data[f.start : f.end] for f in found if f.header.kind in (Kind.EVENTS, Kind.ROWS)]
             side += [_gap(f.header.name) for f in found if f.header.kind == Kind.REJECTED]
-            damaged = not data or layout.checksum(data) != layout.checksum_in(object_key)
+            damaged = not sound and not (data and raw_objects.is_whole(object_key, data))
             if tasks := [frame for frame in found if frame.header.kind == Kind.TASKS]:
                 size = sum(frame.header.raw for frame in tasks)
                 path, temporary = self.folder / "pending" / f"{name}.{size}", self.scratch_file("")
-                temporary.write_bytes(b"".join(memoryview(data)[frame.start : frame.end] for frame in tasks))
+                with temporary.open("wb") as file:
+                    file.writelines(memoryview(data)[frame.start : frame.end] for frame in tasks)
                 temporary.replace(path)
                 pending[path] = size
         else:

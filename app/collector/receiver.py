@@ -86,6 +86,8 @@ class Receiver:
             raise BadInput(f"Content-Encoding {encoding[:40]!r} is not supported; use gzip, deflate or none")
         if (request.content_length or 0) > MAX_BODY:
             raise TooLarge(_TOO_LARGE)
+        if hasattr(request.transport, "max_size"):  # asyncio reads a quarter of a full batch at a time
+            request.transport.max_size = 1 << 20  # type: ignore[union-attr]
         inflater = None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
         chunks, size, received = [], 0, 0
 

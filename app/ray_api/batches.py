@@ -19,7 +19,7 @@ MAX_EVENT = 16 << 20
 MAX_EVENTS = 100_000  # in one batch; as many as an agent can hold
 
 
-class _Envelope(msgspec.Struct, frozen=True, gc=False):
+class _Envelope(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     sessionName: str = ""
     eventType: str = ""
 
@@ -99,10 +99,12 @@ def _batch(events: Iterable[tuple[_Envelope, Any]], join: Callable[[list[Any]], 
     sessions: dict[str, dict[Aspect | None, list[Any]]] = {}
     places: dict[_Envelope, list[Any]] = {}
     for envelope, event in events:
-        if (place := places.get(envelope)) is None:
+        try:
+            places[envelope].append(event)
+        except KeyError:
             groups = sessions.setdefault(envelope.sessionName, {})
-            place = places[envelope] = groups.setdefault(ASPECTS.get(envelope.eventType), [])
-        place.append(event)
+            places[envelope] = groups.setdefault(ASPECTS.get(envelope.eventType), [])
+            places[envelope].append(event)
     batch = Batch()
     for name, groups in sessions.items():
         others = groups.get(None, [])

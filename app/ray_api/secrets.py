@@ -126,7 +126,7 @@ mask_task_lines = mask_event_lines  # a released name
 def _may_hold_secret(data: bytes) -> bool:
     """Every posted byte passes here, and StringZilla scans five times as fast as `bytes` does."""
     text = stringzilla.Str(data)
-    if b"env_vars" in text or b"entrypoint" in text or ((b"@" in data or b"?" in data) and b"://" in text):
+    if b"env_vars" in text or b"entrypoint" in text or (text.find_first_of(b"@?") >= 0 and b"://" in text):
         return True
     environments = text.count(b'nv"')
     if not environments or environments in (text.count(empty) for empty in (b'nv":"{}"', b'nv": "{}"')):
