@@ -133,7 +133,8 @@ _SPANS = """CASE WHEN p.profileEvents.componentType != 'driver' AND len(p.profil
 def _tidied(spans: str, when: str) -> str:
     """Arrays with commas between them as one: in order, with no repeats, and no more than Ray itself keeps."""
     each = f"try(json_extract('[' || {spans} || ']', '$[*][*]'))::VARCHAR[]"
-    kept = f"array_to_string(list_sort(list_distinct({each}))[:{MAX_SPANS}], ',')"
+    # `array_to_string` is a macro that computes its list twice.
+    kept = f"list_aggregate(list_sort(list_distinct({each}))[:{MAX_SPANS}], 'string_agg', ',')"
     return f"CASE WHEN {when} THEN '[' || {kept} || ']' ELSE {spans} END"
 
 
@@ -200,7 +201,7 @@ def fold(events: Path, sorted_out: Mapping[Aspect, Path] | None = None) -> str:
                 {", ".join(f"{_id(name)} AS {name}" for name in _IDS)},
                 {_hex("parent_task_id")} AS parent_task_id, {_tidied("spans", _MANY_SPANS)} AS spans),
             coalesce(definitions, 0) + coalesce(lifecycles, 0) + coalesce(profiles, 0) AS events
-        FROM profiled FULL JOIN lived USING (task, attempt_number) FULL JOIN defined USING (task, attempt_number)
+        FROM profiled FULL JOIN defined USING (task, attempt_number) FULL JOIN lived USING (task, attempt_number)
     )
     SELECT task_id[41:] AS job_id, * FROM named ORDER BY job_id, task_id"""
 
