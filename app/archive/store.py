@@ -24,7 +24,8 @@ class Archive:
         self.scratch = state_dir / "scratch"
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir(parents=True)
-        self.engine = Engine("seal", self.scratch, workers=2, memory="384MB")
+        # Two merges take about 250 MB. Near its limit, DuckDB gives memory back after each, and takes it anew.
+        self.engine = Engine("seal", self.scratch, workers=2, memory="480MB")
         self.workspaces = Workspaces(state_dir / "work", storage, self.engine)
         self.spool = Spool(state_dir / "spool", spool_limit, storage, self.workspaces)
         self.spool.recover()
