@@ -9,9 +9,10 @@ demo: .venv/installed
 	$(BIN)/afterglow demo $(ARGS)
 
 # Tests start Afterglow hundreds of times, and where Python may not write bytecode each start would compile it.
-test: lint tools
+test:
+	$(MAKE) -j2 lint tools
 	$(BIN)/python -m compileall -q app
-	$(ISOLATE) $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(ISOLATE) $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -10,6 +10,25 @@ from app.cli.loopback import loopback_environment
 pytest_plugins = [
     f"tests.support.{path.stem}" for path in sorted((Path(__file__).parent / "support").glob("*_fixtures.py"))
 ]
+# Each of these fills more than a core, while most other tests wait much. They run in turn, beside the others.
+HEAVY = (
+    "access/test_reverse_proxy.py",
+    "cli/test_demo.py",
+    "config/test_image.py",
+    "kubernetes/test_real_heads.py",
+    "parity/test_pages.py",
+    "parity/test_real_cluster.py",
+    "postmortem/test_real_failures.py",
+    "service/test_real_ray.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Every other file is a group of its own, since its tests may share servers."""
+    heavy = {Path(__file__).parent / name for name in HEAVY}
+    items.sort(key=lambda item: item.path not in heavy)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("heavy" if item.path in heavy else "-".join(item.path.parts[-2:])))
 
 
 @pytest.fixture(scope="session", autouse=True)
