@@ -24,10 +24,7 @@ Listing = dict[str, object]  # for each file, something that changes when it doe
 
 
 class LogSource(ABC):
-    @property
-    def quiet_for(self) -> float:
-        """How long the file that was last read had gone unchanged, where that is known."""
-        return 0.0
+    quiet_for = 0.0  # how long the file that was last read had gone unchanged, where that is known
 
     @abstractmethod
     async def list(self) -> Listing: ...
@@ -117,7 +114,7 @@ class AgentLogs(LogSource):
         self._dates = ("", "")  # of the last answer, and of its file
 
     @property
-    def quiet_for(self) -> float:
+    def quiet_for(self) -> float:  # type: ignore[override]
         try:
             now, changed = map(parsedate_to_datetime, self._dates)
             return (now - changed).total_seconds()
