@@ -117,8 +117,10 @@ class Keeper:
             record = self._sessions.find(key)
             if record is None or key not in self._sessions.unsaved:
                 return
-            await self._catalog.put(record)
-            self._puts += 1
+            try:
+                await self._catalog.put(record)
+            finally:  # one that was cut short may have landed, and then it is not repeated
+                self._puts += 1
             self._to_store.ring()
             if (current := self._sessions.find(key)) and current.revision == record.revision:
                 self._sessions.unsaved.discard(key)
