@@ -29,8 +29,9 @@ async def test_a_record_is_announced_though_its_write_seemed_to_fail(tmp_path, m
         raise interruption("after the write")
 
     sessions.apply(record.key, seen.OwnerSeen(job_status="FAILED"))
-    with monkeypatch.context() as patch, pytest.raises(interruption):
-        patch.setattr(storage, "put", put_but_fail)
+    monkeypatch.setattr(storage, "put", put_but_fail)
+    with pytest.raises(interruption):
         await keeper.admits(record.key)
+    monkeypatch.undo()
     await keeper.close()
     assert [item.job_status for item in await reader.refresh()] == ["FAILED"]
