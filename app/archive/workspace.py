@@ -179,7 +179,7 @@ class Workspace:
                 extents, damaged = log_index.extents_of(data), True
             side = [log_index.index_frame(log_index.in_pack(extents, f"raw/{name}"))]
         if damaged:
-            side.append(_gap(f"The stored object raw/{name} is damaged; only its readable part is included."))
+            side.append(_gap(raw_objects.damage_gap(object_key)))
         with (self.folder / "side").open("ab") as file:
             file.writelines(side)
         with (self.folder / "taken").open("a") as names:
